@@ -1,0 +1,1 @@
+"""The `treadle` command: parse, call, print."""

@@ -1,0 +1,1 @@
+"""The controller: fabric model, plan, reconciler and HTTP API."""

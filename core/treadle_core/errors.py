@@ -1,0 +1,5 @@
+"""The one exception family that the commands print without a traceback."""
+
+
+class TreadleError(Exception):
+    """A failure that the user can act on. Its message names the cause."""

@@ -1,0 +1,1 @@
+"""What a server runs: sparse multicast, all-reduce and RoCE."""

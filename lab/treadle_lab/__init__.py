@@ -1,0 +1,1 @@
+"""Fabrics to experiment on: Mininet, the tour and benchmarks."""

@@ -1,0 +1,1 @@
+"""A general v1model switch that turns BMv2 JSON into C."""
