@@ -1,0 +1,50 @@
+"""Jobs, as the controller plans them and as hosts see them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle_core.ids import IdLayout
+
+Grant = Mapping[str, Any]
+"""What one mechanism has set aside for a job, as JSON. Its hosts and its planner read it."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A set of ranks that may multicast to each other and aggregate together."""
+
+    name: str
+    id: int
+    """From 1 to 4,095. A later job may reuse it."""
+    epoch: int
+    """Higher than that of any earlier job or any earlier form of this one. It moves when a rank
+    joins again, when a grant changes, and when a switch has lost its registers."""
+    members: tuple[int, ...]
+    """Endpoint ids, by rank."""
+    joined: tuple[int, ...]
+    """By rank, the epoch in which its present process joined."""
+    options: Mapping[str, int] = field(default_factory=dict)
+    """What the ranks asked for."""
+    grants: Mapping[str, Grant] = field(default_factory=dict)
+    """By the name of the mechanism."""
+
+
+@dataclass(frozen=True)
+class Membership:
+    """All that one rank needs in order to take part in a job."""
+
+    job: Job
+    rank: int
+    layout: IdLayout
+    mac: int
+    mtu: int
+    rate_bps: int
+    """Of the job's slowest host link."""
+    round_trip_ns: int
+    """A bound for the target, with empty queues, from which timeouts start."""
+
+    @property
+    def endpoint_id(self) -> int:
+        """This rank's own id."""
+        return self.job.members[self.rank]

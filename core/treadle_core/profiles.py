@@ -1,0 +1,72 @@
+"""Target profiles: all that differs between the switches that run Treadle's P4."""
+
+from dataclasses import dataclass, replace
+
+from treadle_core.documents import suggestion
+from treadle_core.errors import TreadleError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """A target's units, special ports and limits."""
+
+    name: str
+
+    tick_ns: int
+    """The unit of timestamps."""
+    cell_bytes: int | None
+    """The unit of queue depth. None means packets."""
+    has_events: bool
+    """Whether the platform sends P4 ticks, port changes and queue drops."""
+
+    probe_period_ns: int
+    silence_hold_ns: int
+    """How long a link stays silent before the controller, too, routes around it."""
+
+    cpu_port: int = 510
+    event_port: int = 509
+    pacer_port: int = 508
+
+    queue_weights: tuple[int, ...] = (1, 4, 4, 16)
+    """Each queue's share of a busy port, by `wire.base.Queue`. None can starve."""
+
+    max_groups: int = 32_767
+    max_group_nodes: int = 65_536
+    """A node is one distinct replica id in a group."""
+
+    def depth_of(self, size_bytes: int, packet_bytes: int) -> int:
+        """Return the queue depth, in this target's unit, of `size_bytes` of such packets."""
+        return -(-size_bytes // (self.cell_bytes or packet_bytes))
+
+
+EMBEDDED = Profile(
+    name="embedded",
+    tick_ns=1,
+    cell_bytes=80,
+    has_events=True,
+    probe_period_ns=14_000_000,
+    silence_hold_ns=500_000_000,
+)
+
+# The embedded switch again, with no operating system to make a probe late.
+VIRTUAL = replace(EMBEDDED, name="virtual", probe_period_ns=100_000, silence_hold_ns=0)
+
+BMV2 = Profile(
+    name="bmv2",
+    tick_ns=1000,
+    cell_bytes=None,
+    has_events=False,
+    probe_period_ns=200_000_000,
+    silence_hold_ns=2_000_000_000,
+    max_groups=4096,
+    max_group_nodes=4096,
+)
+
+PROFILES = {profile.name: profile for profile in (EMBEDDED, VIRTUAL, BMV2)}
+
+
+def profile_named(name: str) -> Profile:
+    """Return a profile by its name."""
+    if name not in PROFILES:
+        raise TreadleError(f"no target is named {name!r}{suggestion(name, PROFILES)}")
+    return PROFILES[name]

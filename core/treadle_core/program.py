@@ -1,0 +1,49 @@
+"""A compiled P4 program: BMv2 JSON and its P4Info."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from treadle_core import p4build
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import p4i, parse_p4info
+from treadle_core.paths import P4SRC
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What p4c made of one program."""
+
+    path: Path
+    json: bytes
+    p4info: p4i.P4Info
+
+    @cached_property
+    def cookie(self) -> int:
+        """A digest that tells whether a switch already runs this program."""
+        digest = hashlib.sha256(self.json + self.p4info.SerializeToString(deterministic=True))
+        return int.from_bytes(digest.digest()[:8], "big")
+
+
+def load_program(path: Path) -> Program:
+    """Load `NAME.json` and the `NAME.p4info.txtpb` beside it."""
+    p4info_path = path.with_suffix(".p4info.txtpb")
+    try:
+        return Program(path.absolute(), path.read_bytes(), parse_p4info(p4info_path.read_text()))
+    except OSError as error:
+        raise TreadleError(
+            f"cannot read {error.filename}: {error.strerror}. A program is the two files from "
+            f"`{p4build.COMPILER} -o {path.name} --p4runtime-files {p4info_path.name}`"
+        ) from None
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        raise TreadleError(f"{p4info_path} is not P4Info in text format: {error}") from None
+
+
+@cache
+def treadle_program() -> Program:
+    """Return Treadle's own program, recompiled first if its sources have changed."""
+    p4build.refresh()
+    return load_program(P4SRC / "compiled/treadle.json")

@@ -1,0 +1,87 @@
+"""Rates, durations and sizes, as people type them and as Treadle prints them."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+_QUANTITY = re.compile(r"(\d[\d_]*\.?\d*(?:e[+-]?\d{1,2})?|\.\d+)\s*(\D*)", re.IGNORECASE)
+_PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+_RATE_UNITS = {
+    prefix + unit: scale
+    for prefix, scale in _PREFIXES.items()
+    for unit in ("", "b", "bps", "b/s", "bit", "bit/s", "bits/s", "be")
+    if prefix or unit
+}
+_DURATION_UNITS = {
+    **dict.fromkeys(("ns", "nsec"), 1),
+    **dict.fromkeys(("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 10**3),
+    **dict.fromkeys(("ms", "msec"), 10**6),
+    **dict.fromkeys(("s", "sec"), 10**9),
+    "min": 60 * 10**9,
+}
+_SIZE_UNITS = {
+    **{prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in ("", "b")},
+    **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)},
+    "bytes": 1,
+}
+
+
+def parse_rate_bps(value: object) -> int:
+    """Read `100G`, `100 Gbps` or `0.5 Mb/s` as bits per second."""
+    if re.search(r"B(/s|ps)\s*$", str(value)):
+        raise ValueError(f"{value!r} is in bytes: write a rate in bits, such as 100G or 25 Mb/s")
+    if not (rate := _parse(value, _RATE_UNITS, "a rate, such as 100G or 25 Mb/s")):
+        raise ValueError(f"{value!r} is too slow: a rate is at least 1 b/s")
+    return rate
+
+
+def parse_duration_ns(value: object) -> int:
+    """Read `1us`, `0.001 ms` or `0` as nanoseconds."""
+    if str(value) == "0":
+        return 0
+    return _parse(value, _DURATION_UNITS, "a duration, such as 1us or 20 ms")
+
+
+def parse_size_bytes(value: object) -> int:
+    """Read `1500`, `4 MB` or `16MiB` as bytes."""
+    return _parse(value, _SIZE_UNITS, "a size, such as 1500, 4 MB or 16 MiB")
+
+
+def _parse(value: object, units: dict[str, int], expected: str) -> int:
+    found = _QUANTITY.fullmatch(str(value).strip())
+    if found and (scale := units.get(found[2].lower())):
+        return round(Decimal(found[1].replace("_", "")) * scale)
+    if found and not found[2]:
+        raise ValueError(f"{value!r} has no unit: write {expected}")
+    raise ValueError(f"{value!r} is not {expected}")
+
+
+def format_rate(rate_bps: float) -> str:
+    """Write a rate as `25 Mb/s`."""
+    return _format(rate_bps, ("b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s"))
+
+
+def format_duration(duration_ns: float) -> str:
+    """Write a duration as `1.5 ms`."""
+    return _format(duration_ns, ("ns", "us", "ms", "s"))
+
+
+def format_size(size_bytes: float) -> str:
+    """Write a size as `4 MB`."""
+    return _format(size_bytes, ("B", "kB", "MB", "GB", "TB"))
+
+
+def _format(value: float, units: tuple[str, ...]) -> str:
+    power = 0
+    while abs(value) >= 999.5 and power < len(units) - 1:
+        value, power = value / 1000, power + 1
+    return f"{value:.3g} {units[power]}" if abs(value) < 999.5 else f"{value:.0f} {units[power]}"
+
+
+# Field types for files that pydantic reads.
+RateBps = Annotated[int, BeforeValidator(parse_rate_bps)]
+DurationNs = Annotated[int, BeforeValidator(parse_duration_ns)]
+SizeBytes = Annotated[int, BeforeValidator(parse_size_bytes)]

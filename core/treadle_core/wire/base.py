@@ -1,0 +1,73 @@
+"""Standard headers, and the numbers that every mechanism shares."""
+
+from enum import IntEnum
+
+from treadle_core.wire.layout import Layout
+
+ETHERTYPE_IPV4 = 0x0800
+ETHERTYPE_LLDP = 0x88CC
+PROTOCOL_TCP = 6
+PROTOCOL_UDP = 17
+
+FABRIC_MAC = 0x0254524C0000
+DETOUR_MAC = 0x0254524C0001
+
+SESSION_CPU = 1
+
+
+class Queue(IntEnum):
+    """A port's queues."""
+
+    CONGESTING = 0
+    DATA = 1
+    DETOUR = 2
+    CONTROL = 3
+
+
+class Role(IntEnum):
+    """What is at the far end of a port."""
+
+    NONE = 0
+    HOST = 1
+    SWITCH = 2
+
+
+class DropReason(IntEnum):
+    """The indexes of the `drops` counter."""
+
+    NONE = 0
+    ABSORBED = 1
+    UNKNOWN_PORT = 2
+    UNKNOWN_PROTOCOL = 3
+    MALFORMED = 4
+    FORGED = 5
+    TTL_EXPIRED = 6
+    NO_ROUTE = 7
+    QUEUE_FULL = 8
+
+
+ETHERNET = Layout("ethernet_h", destination=48, source=48, ether_type=16)
+IPV4 = Layout(
+    "ipv4_h",
+    version=4,
+    header_words=4,
+    dscp=6,
+    ecn=2,
+    total_length=16,
+    identification=16,
+    flags=2,
+    more_fragments=1,
+    fragment_offset=13,
+    ttl=8,
+    protocol=8,
+    checksum=16,
+    source=32,
+    destination=32,
+)
+UDP = Layout("udp_h", source_port=16, destination_port=16, length=16, checksum=16)
+TRANSPORT = Layout("transport_h", source_port=16, destination_port=16)
+
+
+def format_mac(mac: int) -> str:
+    """Write a MAC address with colons."""
+    return mac.to_bytes(6, "big").hex(":")

@@ -1,0 +1,110 @@
+/*
+ * Standard headers, and the numbers that every mechanism and target shares.
+ * treadle_core.wire holds the same values for Python, and a test compares the two.
+ */
+#ifndef TREADLE_COMMON_BASE_P4
+#define TREADLE_COMMON_BASE_P4
+
+typedef bit<48> mac_t;
+typedef bit<32> ipv4_address_t;
+typedef bit<9>  port_t;      // cabled ports are 1 to 255
+typedef bit<16> endpoint_t;  // a host's NIC; 0 is nobody
+typedef bit<32> node_t;      // a switch
+typedef bit<3>  queue_t;
+
+const bit<16> ETHERTYPE_IPV4 = 0x0800;
+const bit<16> ETHERTYPE_ARP  = 0x0806;
+const bit<16> ETHERTYPE_LLDP = 0x88CC;
+
+const bit<8> PROTOCOL_TCP = 6;
+const bit<8> PROTOCOL_UDP = 17;
+
+// Every leaf answers to FABRIC_MAC. Between switches the source address has no other use, so
+// DETOUR_MAC marks a packet that has had its one detour around a dead link.
+const mac_t FABRIC_MAC = 0x0254524C0000;
+const mac_t DETOUR_MAC = 0x0254524C0001;
+
+// A detour turns down and then up. On a queue of its own, that turn cannot close a PFC cycle.
+const queue_t QUEUE_CONGESTING = 0;
+const queue_t QUEUE_DATA       = 1;
+const queue_t QUEUE_DETOUR     = 2;
+const queue_t QUEUE_CONTROL    = 3;
+
+// What is at the far end of a port.
+enum bit<2> Role {
+    NONE   = 0,
+    HOST   = 1,
+    SWITCH = 2
+}
+
+enum bit<8> DropReason {
+    NONE             = 0,
+    ABSORBED         = 1,  // no fault: the packet has done its work here
+    UNKNOWN_PORT     = 2,
+    UNKNOWN_PROTOCOL = 3,
+    MALFORMED        = 4,
+    FORGED           = 5,
+    TTL_EXPIRED      = 6,
+    NO_ROUTE         = 7,
+    QUEUE_FULL       = 8
+}
+
+header ethernet_h {
+    mac_t   destination;
+    mac_t   source;
+    bit<16> ether_type;
+}
+
+header arp_h {
+    bit<16>        hardware_type;
+    bit<16>        protocol_type;
+    bit<8>         hardware_length;
+    bit<8>         protocol_length;
+    bit<16>        operation;
+    mac_t          sender_mac;
+    ipv4_address_t sender_ip;
+    mac_t          target_mac;
+    ipv4_address_t target_ip;
+}
+
+header ipv4_h {
+    bit<4>         version;
+    bit<4>         header_words;
+    bit<6>         dscp;
+    bit<2>         ecn;
+    bit<16>        total_length;
+    bit<16>        identification;
+    bit<2>         flags;
+    bit<1>         more_fragments;
+    bit<13>        fragment_offset;
+    bit<8>         ttl;
+    bit<8>         protocol;
+    bit<16>        checksum;
+    ipv4_address_t source;
+    ipv4_address_t destination;
+}
+
+header udp_h {
+    bit<16> source_port;
+    bit<16> destination_port;
+    bit<16> length;
+    bit<16> checksum;
+}
+
+// The first four bytes of TCP and of UDP: all that a switch needs of either.
+header transport_h {
+    bit<16> source_port;
+    bit<16> destination_port;
+}
+
+@controller_header("packet_in")
+header packet_in_h {
+    bit<16> port;
+}
+
+@controller_header("packet_out")
+header packet_out_h {
+    bit<16> port;
+}
+
+#endif

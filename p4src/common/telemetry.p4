@@ -1,0 +1,97 @@
+/*
+ * INT-MD v2.1 and Telemetry Report v2.0.
+ *
+ *   watched packet:  IPv4 | new UDP | shim | INT-MD | hops, newest first | original transport
+ *   report:          Ethernet | IPv4 | UDP | group | report | metadata | start of the packet
+ *
+ * A new UDP header (NPT 2) leaves the transport header and its checksum untouched.
+ */
+#ifndef TREADLE_COMMON_TELEMETRY_P4
+#define TREADLE_COMMON_TELEMETRY_P4
+
+#include "base.p4"
+
+// INT has no port from IANA. These are the two for experiments (RFC 4727).
+const bit<16> UDP_PORT_INT    = 1021;
+const bit<16> UDP_PORT_REPORT = 1022;
+
+const bit<16> INT_NODE         = 0x8000;
+const bit<16> INT_PORTS        = 0x4000;
+const bit<16> INT_LATENCY      = 0x2000;
+const bit<16> INT_QUEUE        = 0x1000;
+const bit<16> INT_INGRESS_TIME = 0x0800;
+const bit<16> INT_EGRESS_TIME  = 0x0400;
+const bit<16> INT_LEVEL2_PORTS = 0x0200;
+const bit<16> INT_UTILISATION  = 0x0100;
+const bit<16> INT_BUFFER       = 0x0080;
+
+// Treadle's domain adds what HPCC needs: the link's load, and a stack that reaches the NIC.
+const bit<16> INT_DOMAIN              = 0x5452;
+const bit<16> INT_DOMAIN_LOAD         = 0x8000;  // an instruction
+const bit<16> INT_DOMAIN_FLAG_DELIVER = 0x8000;
+
+const bit<8> INT_MAX_STACK_WORDS = 96;
+
+header int_shim_h {
+    bit<4>  type;
+    bit<2>  next_protocol_type;
+    bit<2>  reserved;
+    bit<8>  words;  // without the shim
+    bit<8>  padding;
+    bit<8>  protocol;
+}
+
+header int_md_h {
+    bit<4>  version;
+    bit<1>  discard;
+    bit<1>  hops_exceeded;
+    bit<1>  mtu_exceeded;
+    bit<12> reserved;
+    bit<5>  hop_words;
+    bit<8>  remaining_hops;
+    bit<16> instructions;
+    bit<16> domain;
+    bit<16> domain_instructions;
+    bit<16> domain_flags;
+}
+
+header int_word_h  { bit<32> value; }
+header int_long_h  { bit<64> value; }
+header int_ports_h { bit<16> ingress; bit<16> egress; }
+header int_queue_h { bit<8> queue; bit<24> depth; }
+header int_load_h  { bit<32> sent_bytes; bit<32> rate_mbps; }
+
+header report_group_h {
+    bit<4>  version;
+    bit<6>  hardware_id;
+    bit<22> sequence;
+    node_t  node;
+}
+
+header report_h {
+    bit<4>  type;
+    bit<4>  inner_type;
+    bit<8>  words;  // without this header's first word
+    bit<8>  metadata_words;
+    bit<1>  dropped;
+    bit<1>  congested;
+    bit<1>  tracked;
+    bit<1>  intermediate;
+    bit<4>  reserved;
+    bit<16> metadata_bits;
+    bit<16> domain;
+    bit<16> domain_bits;
+    bit<16> domain_status;
+}
+
+// The metadata that INT_PORTS | INT_LATENCY | INT_QUEUE | INT_INGRESS_TIME select.
+header report_hop_h {
+    bit<16> ingress_port;
+    bit<16> egress_port;
+    bit<32> latency;
+    bit<8>  queue;
+    bit<24> depth;
+    bit<64> ingress_time;
+}
+
+#endif

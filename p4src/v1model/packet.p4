@@ -1,0 +1,97 @@
+/*
+ * All that the pipeline knows of one packet: its headers, in wire order, and its metadata.
+ */
+#ifndef TREADLE_PACKET_P4
+#define TREADLE_PACKET_P4
+
+#include "../common/base.p4"
+#include "../common/liveness.p4"
+#include "../common/telemetry.p4"
+
+// Ports with no cable.
+const port_t PORT_PACER = 508;  // a slow loop that turns one seed packet into ticks
+const port_t PORT_EVENT = 509;
+const port_t PORT_CPU   = 510;
+
+// Clone sessions.
+const bit<32> SESSION_CPU     = 1;
+const bit<32> SESSION_REPORTS = 2;
+
+// Field lists: what a clone or a recirculated packet keeps of its metadata.
+const bit<8> KEEP_NOTHING = 0;
+const bit<8> KEEP_REPORT  = 1;
+
+// Values of standard_metadata.instance_type.
+const bit<32> INSTANCE_INGRESS_CLONE = 1;
+const bit<32> INSTANCE_EGRESS_CLONE  = 2;
+const bit<32> INSTANCE_RECIRCULATED  = 4;
+
+header ipv4_options_h { varbit<320> data; }
+header int_stack_h    { varbit<(32 * 96)> data; }  // INT_MAX_STACK_WORDS
+
+struct headers_t {
+    packet_out_h   packet_out;
+    packet_in_h    packet_in;
+
+    ethernet_h     report_ethernet;
+    ipv4_h         report_ipv4;
+    udp_h          report_udp;
+    report_group_h report_group;
+    report_h       report;
+    report_hop_h   report_hop;
+    int_long_h     report_time;
+
+    ethernet_h     ethernet;
+
+    event_h        event;
+    probe_h        probe;
+    link_report_h  link_report;
+
+    arp_h          arp;
+
+    ipv4_h         ipv4;
+    ipv4_options_h ipv4_options;
+    udp_h          int_udp;
+    int_shim_h     int_shim;
+    int_md_h       int_md;
+    int_word_h     int_node;
+    int_ports_h    int_ports;
+    int_word_h     int_latency;
+    int_queue_h    int_queue;
+    int_long_h     int_ingress_time;
+    int_long_h     int_egress_time;
+    int_long_h     int_level2_ports;
+    int_word_h     int_utilisation;
+    int_word_h     int_buffer;
+    int_load_h     int_load;
+    int_stack_h    int_stack;
+    transport_h    transport;
+}
+
+struct metadata_t {
+    // The port on which the packet came.
+    Role       in_role;
+    bit<32>    in_peer;  // an endpoint id or a node id, as the role says
+
+    // The port on which it leaves. Set in egress.
+    Role       out_role;
+    bit<32>    out_rate_mbps;
+    bit<16>    out_mtu;
+    bit<32>    out_sent_bytes;  // before this packet, modulo 2^32
+    bit<32>    out_sent_packets;
+    node_t     node;
+
+    bit<16>    entropy;    // the transport ports, folded
+    bit<32>    flow_hash;  // the same on every switch, with INT or without
+    bit<32>    hash_salt;  // different on every switch
+    DropReason drop_reason;
+
+    @field_list(KEEP_REPORT) port_t  report_ingress_port;
+    @field_list(KEEP_REPORT) port_t  report_egress_port;
+    @field_list(KEEP_REPORT) bit<32> report_latency;
+    @field_list(KEEP_REPORT) queue_t report_queue;
+    @field_list(KEEP_REPORT) bit<19> report_depth;
+    @field_list(KEEP_REPORT) bit<48> report_ingress_time;
+}
+
+#endif

@@ -1,0 +1,126 @@
+/*
+ * The parser, the deparser and the IPv4 checksums.
+ */
+#ifndef TREADLE_PARSER_P4
+#define TREADLE_PARSER_P4
+
+#include "packet.p4"
+
+error { BadIpv4Header, BadIntHeader }
+
+parser Parser(packet_in packet, out headers_t hdr, inout metadata_t meta,
+              inout standard_metadata_t standard) {
+    state start {
+        transition select(standard.ingress_port) {
+            PORT_CPU: packet_out;
+            default:  ethernet;
+        }
+    }
+
+    state packet_out {
+        packet.extract(hdr.packet_out);
+        transition ethernet;
+    }
+
+    state ethernet {
+        packet.extract(hdr.ethernet);
+        transition select(hdr.ethernet.ether_type) {
+            ETHERTYPE_IPV4:  ipv4;
+            ETHERTYPE_ARP:   arp;
+            ETHERTYPE_EVENT: event;
+            default:         accept;
+        }
+    }
+
+    state event {
+        packet.extract(hdr.event);
+        transition select(hdr.event.kind) {
+            EventKind.PROBE: probe;
+            default:         accept;
+        }
+    }
+
+    state probe {
+        packet.extract(hdr.probe);
+        transition accept;
+    }
+
+    state arp {
+        packet.extract(hdr.arp);
+        transition accept;
+    }
+
+    state ipv4 {
+        packet.extract(hdr.ipv4);
+        verify(hdr.ipv4.version == 4 && hdr.ipv4.header_words >= 5, error.BadIpv4Header);
+        transition select(hdr.ipv4.header_words) {
+            5:       ipv4_payload;
+            default: ipv4_options;
+        }
+    }
+
+    state ipv4_options {
+        packet.extract(hdr.ipv4_options, (bit<32>)(hdr.ipv4.header_words - 5) << 5);
+        transition ipv4_payload;
+    }
+
+    // Only a first fragment has ports, so no fragment uses them: all take one path.
+    state ipv4_payload {
+        transition select(hdr.ipv4.more_fragments, hdr.ipv4.fragment_offset, hdr.ipv4.protocol) {
+            (0, 0, PROTOCOL_TCP): transport;
+            (0, 0, PROTOCOL_UDP): udp;
+            default:              accept;
+        }
+    }
+
+    state udp {
+        transition select(packet.lookahead<bit<32>>()[15:0]) {
+            UDP_PORT_INT: telemetry;
+            default:      transport;
+        }
+    }
+
+    state telemetry {
+        packet.extract(hdr.int_udp);
+        packet.extract(hdr.int_shim);
+        packet.extract(hdr.int_md);
+        verify(hdr.int_shim.words >= 3, error.BadIntHeader);
+        packet.extract(hdr.int_stack, (bit<32>)(hdr.int_shim.words - 3) << 5);
+        meta.entropy = hdr.int_udp.source_port;
+        transition accept;
+    }
+
+    // Swapping one port's bytes keeps pairs of ports that count up together from cancelling out.
+    state transport {
+        packet.extract(hdr.transport);
+        meta.entropy = hdr.transport.source_port
+            ^ (hdr.transport.destination_port[7:0] ++ hdr.transport.destination_port[15:8]);
+        transition accept;
+    }
+}
+
+control Deparser(packet_out packet, in headers_t hdr) {
+    apply { packet.emit(hdr); }
+}
+
+#define IPV4_FIELDS(ip) \
+    ip.version, ip.header_words, ip.dscp, ip.ecn, ip.total_length, ip.identification, ip.flags, \
+    ip.more_fragments, ip.fragment_offset, ip.ttl, ip.protocol, ip.source, ip.destination
+
+control VerifyChecksums(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        verify_checksum(hdr.ipv4.isValid(), { IPV4_FIELDS(hdr.ipv4), hdr.ipv4_options.data },
+                        hdr.ipv4.checksum, HashAlgorithm.csum16);
+    }
+}
+
+control UpdateChecksums(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        update_checksum(hdr.ipv4.isValid(), { IPV4_FIELDS(hdr.ipv4), hdr.ipv4_options.data },
+                        hdr.ipv4.checksum, HashAlgorithm.csum16);
+        update_checksum(hdr.report_ipv4.isValid(), { IPV4_FIELDS(hdr.report_ipv4) },
+                        hdr.report_ipv4.checksum, HashAlgorithm.csum16);
+    }
+}
+
+#endif

@@ -1,0 +1,108 @@
+/*
+ * The first and last stages of both pipelines: what is on each port, the controller's port, and
+ * the one place where packets are dropped and counted by reason.
+ */
+#ifndef TREADLE_PORTS_P4
+#define TREADLE_PORTS_P4
+
+#include "packet.p4"
+
+control IngressPort(inout headers_t hdr, inout metadata_t meta,
+                    inout standard_metadata_t standard) {
+    @name(".ingress_port_traffic") direct_counter(CounterType.packets_and_bytes) traffic;
+
+    @name(".receive")
+    action receive(Role role, bit<32> peer, bit<32> hash_salt) {
+        meta.in_role = role;
+        meta.in_peer = peer;
+        meta.hash_salt = hash_salt;
+    }
+
+    @name(".ingress_ports")
+    table ingress_ports {
+        key = { standard.ingress_port : exact @name("port"); }
+        actions = { receive; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = 256;
+    }
+
+    apply {
+        standard.priority = QUEUE_DATA;
+        if (!ingress_ports.apply().hit && standard.instance_type != INSTANCE_RECIRCULATED) {
+            meta.drop_reason = DropReason.UNKNOWN_PORT;
+        } else if (standard.parser_error != error.NoError || standard.checksum_error == 1) {
+            meta.drop_reason = DropReason.MALFORMED;
+        } else if (hdr.packet_out.isValid()) {
+            // A packet for PORT_EVENT is for this pipeline; any other goes out as it is.
+            standard.egress_spec = (port_t)hdr.packet_out.port;
+            standard.priority = QUEUE_CONTROL;
+            hdr.packet_out.setInvalid();
+            if (standard.egress_spec != PORT_EVENT) {
+                exit;
+            }
+        } else if (hdr.ethernet.ether_type == ETHERTYPE_LLDP && meta.in_role == Role.SWITCH) {
+            standard.egress_spec = PORT_CPU;
+            exit;
+        }
+    }
+}
+
+control EgressPort(inout headers_t hdr, inout metadata_t meta,
+                   inout standard_metadata_t standard) {
+    @name(".egress_port_traffic") direct_counter(CounterType.packets_and_bytes) traffic;
+
+    @name(".transmit")
+    action transmit(Role role, bit<32> rate_mbps, bit<16> mtu, node_t node) {
+        meta.out_role = role;
+        meta.out_rate_mbps = rate_mbps;
+        meta.out_mtu = mtu;
+        meta.node = node;
+    }
+
+    @name(".egress_ports")
+    table egress_ports {
+        key = { standard.egress_port : exact @name("port"); }
+        actions = { transmit; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = 256;
+    }
+
+    apply {
+        egress_ports.apply();
+        if (standard.egress_port == PORT_CPU) {
+            hdr.packet_in.setValid();
+            hdr.packet_in.port = (bit<16>)standard.ingress_port;
+        }
+    }
+}
+
+// Counts what really leaves a port, so it follows every stage that may drop a copy.
+control Departures(inout metadata_t meta, in standard_metadata_t standard) {
+    @name(".sent_bytes")   register<bit<32>>(512) sent_bytes;
+    @name(".sent_packets") register<bit<32>>(512) sent_packets;
+
+    apply {
+        bit<32> port = (bit<32>)standard.egress_port;
+        sent_bytes.read(meta.out_sent_bytes, port);
+        sent_bytes.write(port, meta.out_sent_bytes + standard.packet_length);
+        sent_packets.read(meta.out_sent_packets, port);
+        sent_packets.write(port, meta.out_sent_packets + 1);
+    }
+}
+
+// Indexed by DropReason.
+@name(".drops") counter(256, CounterType.packets) drops;
+
+control Drop(in metadata_t meta, inout standard_metadata_t standard) {
+    apply {
+        if (meta.drop_reason != DropReason.NONE) {
+            drops.count((bit<32>)(bit<8>)meta.drop_reason);
+            mark_to_drop(standard);
+            exit;
+        }
+    }
+}
+
+#endif

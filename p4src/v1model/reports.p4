@@ -1,0 +1,83 @@
+/*
+ * Turns a clone into a Telemetry Report v2.0: report headers in front, and the rest cut off after
+ * the transport header.
+ */
+#ifndef TREADLE_REPORTS_P4
+#define TREADLE_REPORTS_P4
+
+#include "packet.p4"
+
+// The replica of SESSION_REPORTS carries this id, which tells a report from any other clone.
+const bit<16> REPLICA_REPORT = 0xFFFF;
+
+control Reports(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t standard) {
+    @name(".report_sequence") register<bit<22>>(1) report_sequence;
+
+    bit<16> metadata_bits;
+    bit<16> metadata_bytes;
+    bit<16> inner_bytes;
+
+    @name(".send_report")
+    action send_report(mac_t mac, ipv4_address_t source, ipv4_address_t collector) {
+        bit<22> sequence;
+        report_sequence.read(sequence, 0);
+        report_sequence.write(0, sequence + 1);
+
+        bit<16> report_bytes = 8 + metadata_bytes + inner_bytes;
+        bit<16> udp_bytes = 8 + 8 + 4 + report_bytes;
+        hdr.report_ethernet = { mac, FABRIC_MAC, ETHERTYPE_IPV4 };
+        hdr.report_ipv4 = {
+            version = 4, header_words = 5, dscp = 0, ecn = 0, total_length = 20 + udp_bytes,
+            identification = 0, flags = 1, more_fragments = 0, fragment_offset = 0, ttl = 64,
+            protocol = PROTOCOL_UDP, checksum = 0, source = source, destination = collector
+        };
+        hdr.report_udp = { UDP_PORT_REPORT, UDP_PORT_REPORT, udp_bytes, 0 };
+        hdr.report_group = { version = 2, hardware_id = 0, sequence = sequence, node = meta.node };
+        hdr.report = {
+            type = 1 /* INT */, inner_type = 3 /* Ethernet */, words = (bit<8>)(report_bytes >> 2),
+            metadata_words = (bit<8>)(metadata_bytes >> 2), dropped = 0, congested = 0,
+            tracked = 1, intermediate = 0, reserved = 0, metadata_bits = metadata_bits,
+            domain = 0, domain_bits = 0, domain_status = 0
+        };
+        truncate((bit<32>)(14 + 20 + udp_bytes) + (hdr.packet_in.isValid() ? 32w2 : 0));
+    }
+
+    @name(".discard_report")
+    action discard_report() {
+        mark_to_drop(standard);
+    }
+
+    @name(".reporting")
+    table reporting {
+        actions = { send_report; discard_report; }
+        default_action = discard_report();
+    }
+
+    apply {
+        // Room for Ethernet, IPv4 with options, and RoCE's headers or TCP's.
+        inner_bytes = 14 + 60 + 22;
+        if (standard.instance_type == INSTANCE_INGRESS_CLONE) {
+            inner_bytes = inner_bytes + 12 + ((bit<16>)hdr.int_shim.words << 2);
+            metadata_bits = INT_INGRESS_TIME;
+            metadata_bytes = 8;
+            hdr.report_time = { (bit<64>)meta.report_ingress_time };
+        } else {
+            metadata_bits = INT_PORTS | INT_LATENCY | INT_QUEUE | INT_INGRESS_TIME;
+            metadata_bytes = 20;
+            hdr.report_hop = {
+                ingress_port = (bit<16>)meta.report_ingress_port,
+                egress_port = (bit<16>)meta.report_egress_port,
+                latency = meta.report_latency,
+                queue = (bit<8>)meta.report_queue,
+                depth = (bit<24>)meta.report_depth,
+                ingress_time = (bit<64>)meta.report_ingress_time
+            };
+        }
+        if (standard.packet_length < (bit<32>)inner_bytes) {
+            inner_bytes = (bit<16>)standard.packet_length & ~16w3;
+        }
+        reporting.apply();
+    }
+}
+
+#endif

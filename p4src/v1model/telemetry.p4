@@ -1,0 +1,170 @@
+/*
+ * In-band telemetry. The first leaf adds INT to the flows on its watchlist, each switch pushes its
+ * hop, and the last leaf restores the packet and reports.
+ *
+ * The sink sends two reports with one ingress time, which the collector joins. A clone from
+ * ingress still has the stack; only a clone from egress knows the last queue.
+ */
+#ifndef TREADLE_TELEMETRY_P4
+#define TREADLE_TELEMETRY_P4
+
+#include "packet.p4"
+
+const bit<16> INT_FIXED_BYTES = 24;  // UDP, shim and INT-MD
+
+#define INT_IS_FOR_THE_NIC (hdr.int_md.domain_flags & INT_DOMAIN_FLAG_DELIVER != 0)
+
+control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
+                         inout standard_metadata_t standard, in bool last_hop) {
+    bit<16> skip_below = 0;
+    int_md_h wanted;
+
+    // `skip` of every 65,536 packets go unwatched.
+    @name(".watch")
+    action watch(bit<16> instructions, bit<16> domain_instructions, bit<16> domain_flags,
+                 bit<5> hop_words, bit<8> max_hops, bit<16> skip) {
+        skip_below = skip;
+        wanted = {
+            version = 2, discard = 0, hops_exceeded = 0, mtu_exceeded = 0, reserved = 0,
+            hop_words = hop_words, remaining_hops = max_hops, instructions = instructions,
+            domain = INT_DOMAIN, domain_instructions = domain_instructions,
+            domain_flags = domain_flags
+        };
+    }
+
+    @name(".watchlist")
+    table watchlist {
+        key = {
+            hdr.ipv4.source                : ternary @name("source");
+            hdr.ipv4.destination           : ternary @name("destination");
+            hdr.ipv4.protocol              : ternary @name("protocol");
+            hdr.transport.source_port      : ternary @name("source_port");
+            hdr.transport.destination_port : ternary @name("destination_port");
+        }
+        actions = { watch; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 512;
+    }
+
+    // The new source port carries the flow's entropy, so watching a flow never changes its path.
+    action add_int() {
+        hdr.int_udp = {
+            source_port = meta.entropy, destination_port = UDP_PORT_INT, checksum = 0,
+            length = hdr.ipv4.total_length - ((bit<16>)hdr.ipv4.header_words << 2) + INT_FIXED_BYTES
+        };
+        hdr.int_shim = {
+            type = 1, next_protocol_type = 2, reserved = 0, words = 3, padding = 0,
+            protocol = hdr.ipv4.protocol
+        };
+        hdr.int_md.setValid();  // unlike an assignment, this counts in packet_length
+        hdr.int_md = wanted;
+        hdr.ipv4.protocol = PROTOCOL_UDP;
+        hdr.ipv4.total_length = hdr.ipv4.total_length + INT_FIXED_BYTES;
+    }
+
+    apply {
+        if (meta.in_role == Role.HOST) {
+            if (hdr.int_udp.isValid()) {
+                meta.drop_reason = DropReason.FORGED;
+            } else if (hdr.transport.isValid() && watchlist.apply().hit) {
+                bit<16> draw = 0;
+                if (skip_below != 0) {
+                    random(draw, 0, 0xFFFF);
+                }
+                if (draw >= skip_below) {
+                    add_int();
+                }
+            }
+        } else if (last_hop && hdr.int_md.isValid() && !INT_IS_FOR_THE_NIC) {
+            meta.report_ingress_time = standard.ingress_global_timestamp;
+            clone_preserving_field_list(CloneType.I2E, SESSION_REPORTS, KEEP_REPORT);
+        }
+    }
+}
+
+control TelemetryTransit(inout headers_t hdr, in metadata_t meta, in standard_metadata_t standard) {
+    apply {
+        bit<16> hop_bytes = (bit<16>)hdr.int_md.hop_words << 2;
+        if (hdr.int_md.remaining_hops == 0) {
+            hdr.int_md.hops_exceeded = 1;
+            return;
+        }
+        if (hdr.ipv4.total_length + hop_bytes > meta.out_mtu) {
+            hdr.int_md.mtu_exceeded = 1;
+            return;
+        }
+        hdr.int_md.remaining_hops = hdr.int_md.remaining_hops - 1;
+        hdr.int_shim.words = hdr.int_shim.words + (bit<8>)hdr.int_md.hop_words;
+        hdr.int_udp.length = hdr.int_udp.length + hop_bytes;
+        hdr.ipv4.total_length = hdr.ipv4.total_length + hop_bytes;
+
+        bit<16> asked = hdr.int_md.instructions;
+        if (asked & INT_NODE != 0) {
+            hdr.int_node = { meta.node };
+        }
+        if (asked & INT_PORTS != 0) {
+            hdr.int_ports = { (bit<16>)standard.ingress_port, (bit<16>)standard.egress_port };
+        }
+        if (asked & INT_LATENCY != 0) {
+            hdr.int_latency = {
+                (bit<32>)(standard.egress_global_timestamp - standard.ingress_global_timestamp)
+            };
+        }
+        if (asked & INT_QUEUE != 0) {
+            hdr.int_queue = { (bit<8>)standard.priority, (bit<24>)standard.deq_qdepth };
+        }
+        if (asked & INT_INGRESS_TIME != 0) {
+            hdr.int_ingress_time = { (bit<64>)standard.ingress_global_timestamp };
+        }
+        if (asked & INT_EGRESS_TIME != 0) {
+            hdr.int_egress_time = { (bit<64>)standard.egress_global_timestamp };
+        }
+        // v1model cannot see the next three. All ones means "unavailable".
+        if (asked & INT_LEVEL2_PORTS != 0) {
+            hdr.int_level2_ports = { ~64w0 };
+        }
+        if (asked & INT_UTILISATION != 0) {
+            hdr.int_utilisation = { ~32w0 };
+        }
+        if (asked & INT_BUFFER != 0) {
+            hdr.int_buffer = { ~32w0 };
+        }
+        if (hdr.int_md.domain_instructions & INT_DOMAIN_LOAD != 0) {
+            hdr.int_load = { meta.out_sent_bytes, meta.out_rate_mbps };
+        }
+    }
+}
+
+control TelemetryEgress(inout headers_t hdr, inout metadata_t meta,
+                        inout standard_metadata_t standard) {
+    action remove_int() {
+        hdr.ipv4.protocol = hdr.int_shim.protocol;
+        hdr.ipv4.total_length = hdr.ipv4.total_length - 12 - ((bit<16>)hdr.int_shim.words << 2);
+        hdr.int_udp.setInvalid();
+        hdr.int_shim.setInvalid();
+        hdr.int_md.setInvalid();
+        hdr.int_stack.setInvalid();
+    }
+
+    action report_this_hop() {
+        meta.report_ingress_port = standard.ingress_port;
+        meta.report_egress_port = standard.egress_port;
+        meta.report_latency =
+            (bit<32>)(standard.egress_global_timestamp - standard.ingress_global_timestamp);
+        meta.report_queue = standard.priority;
+        meta.report_depth = standard.deq_qdepth;
+        meta.report_ingress_time = standard.ingress_global_timestamp;
+        clone_preserving_field_list(CloneType.E2E, SESSION_REPORTS, KEEP_REPORT);
+    }
+
+    apply {
+        if (meta.out_role == Role.HOST && !INT_IS_FOR_THE_NIC) {
+            remove_int();
+            report_this_hop();
+        } else {
+            TelemetryTransit.apply(hdr, meta, standard);
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,59 @@
+/*
+ * Treadle for v1model: BMv2 and the embedded switch. Every switch of a fabric runs this program,
+ * and its table entries make it a leaf, a spine or a core.
+ *
+ * A stage that wants a packet gone sets meta.drop_reason; the next Drop counts it and exits.
+ */
+#include <core.p4>
+#include <v1model.p4>
+
+#include "arp.p4"
+#include "liveness.p4"
+#include "parser.p4"
+#include "ports.p4"
+#include "reports.p4"
+#include "routing.p4"
+#include "telemetry.p4"
+
+control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
+                       inout standard_metadata_t standard) {
+    apply {
+        IngressPort.apply(hdr, meta, standard);
+        if (meta.drop_reason != DropReason.NONE) {
+            // Nothing more to learn from it.
+        } else if (hdr.ipv4.isValid()) {
+            bool last_hop;
+            FlowHash.apply(hdr, meta);
+            Routing.apply(hdr, meta, standard, last_hop);
+            TelemetryIngress.apply(hdr, meta, standard, last_hop);
+        } else if (hdr.event.isValid()) {
+            LivenessIngress.apply(hdr, meta, standard);
+        } else if (hdr.arp.isValid()) {
+            Arp.apply(hdr, meta, standard);
+        } else {
+            meta.drop_reason = DropReason.UNKNOWN_PROTOCOL;
+        }
+        Drop.apply(meta, standard);
+    }
+}
+
+control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
+                      inout standard_metadata_t standard) {
+    apply {
+        EgressPort.apply(hdr, meta, standard);
+        if (standard.egress_rid == REPLICA_REPORT) {
+            Reports.apply(hdr, meta, standard);
+            return;
+        }
+        Drop.apply(meta, standard);
+        Departures.apply(meta, standard);
+        if (hdr.int_md.isValid()) {
+            TelemetryEgress.apply(hdr, meta, standard);
+        } else if (hdr.event.isValid()) {
+            LivenessEgress.apply(hdr, meta, standard);
+        }
+    }
+}
+
+V1Switch(Parser(), VerifyChecksums(), TreadleIngress(), TreadleEgress(), UpdateChecksums(),
+         Deparser()) main;
