@@ -1,0 +1,99 @@
+/* The switch as a library, for an embedder that owns time, queues and buffers.
+ *
+ *     frame -> tsw_ingress -> hooks.enqueue, once a copy -> the embedder's queues
+ *     the embedder's queues -> tsw_egress -> hooks.transmit
+ *
+ * Python makes and programs each switch, and keeps it alive:
+ *
+ *     switch = treadle_switch.Switch(options)
+ *     switch.load(json, p4info)
+ *     switch.write(updates)
+ *     library = build_library(..., include_dirs=[INCLUDE_DIR], flags=[str(runtime_library())])
+ *     ffi.cast("tsw_switch *", switch.address)
+ *
+ * Nothing here takes a lock, and a hook must not call tsw_ingress or tsw_egress on its own switch.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define TSW_PORTS 512
+#define TSW_QUEUES 8
+#define TSW_MAX_FRAME 65535     /* stored bytes; a virtual payload may add more */
+#define TSW_MAX_EVENT_FRAME 150 /* 22 bytes of headers, and 128 of a dropped frame */
+
+typedef struct tsw_switch tsw_switch;
+
+typedef struct {
+    const uint8_t *data;
+    uint32_t size;
+    uint32_t virtual_size; /* further payload: it counts in every length, but is never parsed */
+    uint64_t tag;          /* the embedder's; every copy and clone inherits it */
+} tsw_frame;
+
+/* One copy of a packet, between ingress and egress. Copies share their bytes. */
+typedef struct tsw_packet {
+    struct tsw_packet *next; /* the embedder's, for its queues */
+    uint64_t tag;
+    uint64_t enqueued_ns;
+    uint32_t length;       /* of the frame as ingress left it, virtual payload included */
+    uint32_t depth;        /* the embedder sets it on enqueueing, and P4 reads it as enq_qdepth */
+    uint16_t port;         /* below TSW_PORTS */
+    uint16_t arrival_port; /* where the original frame came in, for buffer accounting */
+    uint8_t priority;      /* below the switch's number of queues */
+
+    uint16_t replica_id; /* private from here on */
+    struct tsw_body *body;
+} tsw_packet;
+
+typedef struct {
+    void *context;
+    /* Takes a copy, to be passed later to either tsw_egress or tsw_discard. */
+    void (*enqueue)(void *context, tsw_packet *packet);
+    /* Sends a frame, whose bytes last only for the call. */
+    void (*transmit)(void *context, uint16_t port, const tsw_frame *frame);
+    /* Optional. True lets a unicast packet skip the queue, which is much cheaper: egress runs
+     * at once, with depths of zero, and transmit is called instead of enqueue. */
+    bool (*is_idle)(void *context, uint16_t port, uint8_t priority);
+} tsw_hooks;
+
+typedef enum {
+    TSW_EVENT_TICK = 1,
+    TSW_EVENT_PORT_DOWN,
+    TSW_EVENT_PORT_UP,
+    TSW_EVENT_QUEUE_DROP,
+    TSW_EVENT_PAUSE,
+    TSW_EVENT_RESUME
+} tsw_event_kind;
+
+typedef struct {
+    tsw_event_kind kind;
+    uint8_t queue;
+    uint16_t port;
+    uint32_t sequence;
+    const tsw_packet *dropped; /* for TSW_EVENT_QUEUE_DROP, else NULL */
+} tsw_event;
+
+/* Replaces the switch's own queues, and with them its shaping and its event packets. */
+void tsw_set_hooks(tsw_switch *sw, const tsw_hooks *hooks);
+
+/* Runs the parser and ingress, with any resubmission. */
+void tsw_ingress(tsw_switch *sw, uint16_t port, const tsw_frame *frame, uint64_t now_ns);
+
+/* Runs egress and the deparser, and frees the packet. P4 reads `depth` as deq_qdepth. A clone is
+ * enqueued, and a recirculated frame passes through ingress, before this returns.
+ * Returns the length of the frame that was sent or recirculated, or 0 if egress dropped it. */
+uint32_t tsw_egress(tsw_switch *sw, tsw_packet *packet, uint32_t depth, uint64_t now_ns);
+
+/* Frees a packet without running egress. */
+void tsw_discard(tsw_packet *packet);
+
+/* Tells action selectors, whose members may watch a port. Every port starts up. */
+void tsw_set_port_state(tsw_switch *sw, uint16_t port, bool up);
+
+/* Lays out an event packet for tsw_ingress, and returns its size. A hook may call this. */
+uint32_t tsw_event_frame(tsw_switch *sw, const tsw_event *event, uint8_t out[TSW_MAX_EVENT_FRAME]);
+
+/* Starts or stops recording for Switch.take_trace(), in a switch made with Options(trace=True). */
+void tsw_set_tracing(tsw_switch *sw, bool on);
