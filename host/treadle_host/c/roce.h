@@ -1,0 +1,104 @@
+/*
+ * A RoCEv2 NIC: reliable connections that carry SEND messages of zeros.
+ *
+ *   data:  Ethernet | IPv4 | UDP | BTH | payload, padded to 4 bytes | ICRC
+ *   ACK:   Ethernet | IPv4 | UDP | BTH | AETH | [selective ACK] | [echoed INT hops] | ICRC
+ *   CNP:   Ethernet | IPv4 | UDP | BTH | 16 zeros | ICRC
+ *
+ * There is no handshake. The sender numbers a queue pair, the receiver makes its end when the
+ * first packet comes, and both put that number in the BTH. Addresses are in host byte order.
+ */
+#ifndef TREADLE_ROCE_H
+#define TREADLE_ROCE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define ROCE_UDP_PORT 4791
+#define ROCE_DATA_OVERHEAD 58 /* a data frame's bytes that are not payload */
+#define ROCE_ACK_BYTES 62
+#define ROCE_LINE_OVERHEAD 24 /* FCS, preamble and gap, which pacing counts */
+#define ROCE_FIRST_QUEUE_PAIR 2 /* InfiniBand keeps 0 and 1 for management */
+#define ROCE_LAST_QUEUE_PAIR 0xFFFFFE
+#define ROCE_MAX_PARAMETERS 16
+
+struct roce; /* starts with a struct engine */
+struct roce_algorithm; /* see roce_algorithm.h */
+struct engine_frame;
+
+struct roce_config {
+    uint64_t mac, gateway_mac;
+    uint32_t ip;
+    uint64_t rate_bps;
+    uint64_t base_rtt_ns;   /* of the fabric's longest path, with empty queues */
+    uint32_t payload_bytes; /* in a full packet: a multiple of 4 */
+    uint32_t ack_every;     /* packets; a message's last one and a full window always ask */
+    uint64_t window_bytes;  /* a cap on each queue pair's bytes in flight; 0 for none */
+    uint64_t timeout_ns;    /* with no progress, before packets are sent again */
+    uint32_t retries;       /* timeouts in a row before a queue pair fails */
+    uint64_t cnp_gap_ns;    /* the least time between a queue pair's CNPs */
+    uint32_t depth_bytes, tick_ns; /* the units of INT's queue depths and times */
+    bool selective_repeat;  /* otherwise go-back-N */
+    /* On a real interface the NIC writes payloads, writes and checks ICRCs, and holds its total to
+     * `rate_bps`. In virtual time a frame stores its headers only, and the link sets the pace. */
+    bool live;
+    const struct roce_algorithm *algorithm;
+    double parameters[ROCE_MAX_PARAMETERS];
+};
+
+/* Of one end of a queue pair, or of a whole NIC. */
+struct roce_counters {
+    /* As a sender. */
+    uint64_t sent_packets, resent_packets, acked_bytes, cnps, naks, timeouts;
+    /* As a receiver. A packet is reordered when one that was sent after it came first. */
+    uint64_t received_packets, received_bytes, marked_packets, reordered_packets;
+    uint64_t bad_frames; /* cut short, or with a wrong ICRC */
+};
+
+enum roce_outcome {
+    ROCE_SENT,     /* the message's last ACK has come */
+    ROCE_RECEIVED, /* the whole message has come */
+    ROCE_FAILED    /* the retries or the memory ran out */
+};
+
+struct roce_completion {
+    enum roce_outcome outcome;
+    uint32_t peer_ip, queue_pair;
+    uint32_t message; /* counts from 0 in its queue pair */
+    uint64_t size_bytes, time_ns;
+    struct roce_counters counters; /* of this end of the queue pair, so far */
+};
+
+struct roce_status {
+    double rate_bps, window_bytes; /* a sender's limits now */
+    struct roce_counters counters;
+};
+
+/* Returns NULL when memory is short. */
+struct roce *roce_new(const struct roce_config *config);
+void roce_free(struct roce *nic);
+
+/* Queues a message, and opens the queue pair if it is new. `source_port` (0xC000 and up, by
+ * custom) chooses a new one's path. After a `last` message the sender's end is freed, and the
+ * number must not be used with this peer again. Returns 0 or an errno. */
+int roce_send(struct roce *nic, uint32_t peer_ip, uint32_t queue_pair, uint16_t source_port,
+              uint64_t size_bytes, bool last, uint64_t now_ns);
+
+/* Takes the oldest completion. The engine has news whenever one is added. */
+bool roce_poll(struct roce *nic, struct roce_completion *completion);
+
+/* PFC: while paused, next_frame gives only ACKs and CNPs, which travel in the control queue. */
+void roce_pause(struct roce *nic, bool paused);
+
+/* Each returns false if that end does not exist. */
+bool roce_sender_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
+                        struct roce_status *status);
+bool roce_receiver_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
+                          struct roce_status *status);
+const struct roce_counters *roce_totals(const struct roce *nic);
+
+/* For a capture: gives a simulated frame, with INT or without, its payload and its ICRC. `data`
+ * has room for `length` bytes. Any other frame is only filled with zeros. */
+void roce_fill_frame(uint8_t *data, uint32_t stored, uint32_t length);
+
+#endif
