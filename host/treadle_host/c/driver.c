@@ -51,7 +51,9 @@ static void step_engine(struct driver *driver, int received) {
     uint64_t now = now_ns();
     for (int i = 0; i < received; i++) {
         uint32_t length = driver->in.messages[i].msg_len;
-        engine->on_frame(engine, &(struct engine_frame){driver->in.frames[i], length, length}, now);
+        struct engine_frame frame = {
+            .data = driver->in.frames[i], .stored = length, .length = length};
+        engine->on_frame(engine, &frame, now);
     }
     /* A full batch may have more behind it, perhaps the very answer that a timer waits for. */
     if (received < BATCH && engine->deadline_ns(engine) <= now)

@@ -17,6 +17,9 @@ struct engine_frame {
     uint8_t *data;
     uint32_t stored; /* bytes at `data` */
     uint32_t length; /* bytes on the wire: more than `stored` only for a simulated payload */
+    /* For virtual time alone, and 0 unless the sender sets it: the number, from 1, of the flow
+     * whose data this is. The simulator counts each flow's marks and reordering, and traces it. */
+    uint32_t flow;
 };
 
 struct engine {
@@ -37,6 +40,10 @@ struct engine {
 
     /* When on_timer is next due, paced frames included. UINT64_MAX means never. */
     uint64_t (*deadline_ns)(const struct engine *);
+
+    /* Optional. While PFC pauses the NIC, the simulator calls this instead of next_frame, for the
+     * frames that a NIC sends on a priority which is never paused, such as ACKs and CNPs. */
+    bool (*next_control_frame)(struct engine *, struct engine_frame *frame, uint64_t now_ns);
 };
 
 #endif
