@@ -24,7 +24,7 @@ control IngressPort(inout headers_t hdr, inout metadata_t meta,
         actions = { receive; @defaultonly NoAction; }
         const default_action = NoAction();
         counters = traffic;
-        size = 256;
+        size = 260;
     }
 
     apply {
@@ -66,7 +66,7 @@ control EgressPort(inout headers_t hdr, inout metadata_t meta,
         actions = { transmit; @defaultonly NoAction; }
         const default_action = NoAction();
         counters = traffic;
-        size = 256;
+        size = 260;
     }
 
     apply {

@@ -26,7 +26,7 @@ control Routing(inout headers_t hdr, inout metadata_t meta, inout standard_metad
                 out bool last_hop) {
     @name(".route_traffic") direct_counter(CounterType.packets_and_bytes) traffic;
 
-    bit<32> group = 0;
+    bit<48> group = 0;
     bit<8>  bucket = 0;
     node_t  next_node = 0;
     port_t  backup_port = 0;
@@ -41,7 +41,7 @@ control Routing(inout headers_t hdr, inout metadata_t meta, inout standard_metad
 
     // CRC is linear, so a salt inside it would leave every tier making the same choice.
     @name(".to_group")
-    action to_group(bit<32> id, bit<8> buckets) {
+    action to_group(bit<48> id, bit<8> buckets) {
         bit<32> mixed = meta.flow_hash * meta.hash_salt;
         group = id;
         bucket = (bit<8>)(((mixed >> 16) * (bit<32>)buckets) >> 16);

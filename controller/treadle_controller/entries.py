@@ -1,0 +1,99 @@
+"""What a plan is made of: a switch's entries, by name and number rather than id and bytes."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+
+class Prefix(NamedTuple):
+    """A longest-prefix match."""
+
+    value: int
+    length: int
+
+
+class Masked(NamedTuple):
+    """A ternary match."""
+
+    value: int
+    mask: int
+
+
+class Range(NamedTuple):
+    """A range match, with both ends included."""
+
+    low: int
+    high: int
+
+
+Match = int | Prefix | Masked | Range
+
+
+class TableEntry(NamedTuple):
+    """One row of a table or, with no `match` at all, its default action. Make it with `entry`."""
+
+    table: str
+    match: tuple[tuple[str, Match], ...] | None
+    priority: int
+    action: str
+    params: tuple[tuple[str, int], ...]
+
+    @property
+    def key(self) -> Hashable:
+        """What a switch can hold only one of."""
+        return self[:3]
+
+
+class Replica(NamedTuple):
+    """One copy of a packet. Egress sees `instance` as egress_rid."""
+
+    port: int
+    instance: int = 0
+
+
+class MulticastGroup(NamedTuple):
+    """A replication group. Make it with `group`."""
+
+    id: int
+    replicas: tuple[Replica, ...]
+
+    @property
+    def key(self) -> Hashable:
+        """What a switch can hold only one of."""
+        return "multicast group", self.id
+
+
+class CloneSession(NamedTuple):
+    """Where clones go."""
+
+    id: int
+    replica: Replica
+
+    @property
+    def key(self) -> Hashable:
+        """What a switch can hold only one of."""
+        return "clone session", self.id
+
+
+Entry = TableEntry | MulticastGroup | CloneSession
+
+
+def entry(
+    table: str, match: Mapping[str, Match], action: str, /, priority: int = 0, **params: int
+) -> TableEntry:
+    """Return a table's row. Leave out a key that should match anything.
+
+    A table with ternary, range or optional keys needs a priority above 0. The higher one wins.
+    """
+    keys = tuple(sorted(match.items()))
+    return TableEntry(table, keys, priority, action, tuple(sorted(params.items())))
+
+
+def default(table: str, action: str, /, **params: int) -> TableEntry:
+    """Return a table's default action. A keyless table holds a switch's settings this way."""
+    return TableEntry(table, None, 0, action, tuple(sorted(params.items())))
+
+
+def group(group_id: int, replicas: Iterable[Replica | int]) -> MulticastGroup:
+    """Return a replication group. A plain number is a port, with instance 0."""
+    copies = (each if isinstance(each, Replica) else Replica(each) for each in replicas)
+    return MulticastGroup(group_id, tuple(sorted(copies)))

@@ -1,0 +1,121 @@
+"""From a file's lists to checked cables, with a number for every port."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+from treadle_controller.fabric.generate import Parts, generate
+from treadle_controller.fabric.model import End, Link
+from treadle_controller.fabric.spec import MAX_PORT, FabricSpec
+from treadle_core.documents import FieldError, Location, suggestion
+
+
+@dataclass(frozen=True)
+class Cabling:
+    """The nodes and links of a fabric. `places` says where in the file each link is."""
+
+    switches: list[str]
+    hosts: list[str]
+    links: list[Link]
+    places: list[Location]
+
+
+class _Cable(NamedTuple):
+    ends: tuple[tuple[str, int | None], ...]
+    rate_bps: int
+    delay_ns: int
+    place: Location
+
+
+def cabling_of(spec: FabricSpec, previous: tuple[Link, ...] = ()) -> Cabling:
+    """Check the spec's nodes and links. A link that was in `previous` keeps its ports."""
+    parts = generate(spec.generate, spec.link.rate) if spec.generate else Parts()
+    switches = dict.fromkeys([*parts.switches, *spec.switches])
+    hosts = dict.fromkeys([*parts.hosts, *spec.hosts])
+    for kind, names in (("switches", switches), ("hosts", hosts)):
+        if not names:
+            raise FieldError((kind,), f"a fabric needs {kind}: list them, or use `generate`")
+    for name in hosts.keys() & switches.keys():
+        raise FieldError(("hosts", name), "a switch has this name too: rename one")
+
+    cables = [
+        _Cable(((a, None), (b, None)), rate_bps, spec.link.delay, ("generate",))
+        for a, b, rate_bps in parts.cables
+    ]
+    for index, link in enumerate(spec.links):
+        place = ("links", index)
+        ends = [_end(text, place, switches, hosts) for text in link.ends]
+        ends.sort(key=lambda end: end[0] in switches)
+        if ends[1][0] in hosts:
+            raise FieldError(place, "this joins two hosts: cable each to a switch")
+        if ends[0][0] == ends[1][0]:
+            raise FieldError(place, f"this joins {ends[0][0]} to itself: change one end")
+        if (link.ip or link.mac) and ends[0][0] in switches:
+            raise FieldError(place, "only a host's link has an ip or a mac: remove them")
+        delay_ns = spec.link.delay if link.delay is None else link.delay
+        cables.append(_Cable(tuple(ends), link.rate or spec.link.rate, delay_ns, place))
+
+    links = _number_ports(cables, hosts, previous)
+    cabled = {link.a.node for link in links}
+    for host in hosts:
+        if host not in cabled:
+            fix = f"add [{host}, {next(iter(switches))}] to links"
+            raise FieldError(("hosts", host), f"this host has no link: {fix}")
+    return Cabling(list(switches), list(hosts), links, [cable.place for cable in cables])
+
+
+def _end(
+    text: str, place: Location, switches: dict[str, None], hosts: dict[str, None]
+) -> tuple[str, int | None]:
+    node, colon, port = (part.strip() for part in text.partition(":"))
+    if node not in switches and node not in hosts:
+        fix = suggestion(node, [*switches, *hosts]) or "; add it to switches or hosts"
+        raise FieldError(place, f"no switch or host is named {node!r}{fix}")
+    lowest = 1 if node in switches else 0
+    if colon and not (re.fullmatch(r"\d{1,3}", port) and lowest <= int(port) <= MAX_PORT):
+        raise FieldError(
+            place, f"{text!r} needs a port from {lowest} to {MAX_PORT} after the colon"
+        )
+    return node, int(port) if colon else None
+
+
+def _number_ports(
+    cables: list[_Cable], hosts: dict[str, None], previous: tuple[Link, ...]
+) -> list[Link]:
+    taken: set[End] = set()
+    for cable in cables:
+        for end in (End(node, port) for node, port in cable.ends if port is not None):
+            if end in taken:
+                raise FieldError(
+                    cable.place, f"another link already uses {end}: choose a free port"
+                )
+            taken.add(end)
+
+    had: dict[tuple[str, str], list[End]] = defaultdict(list)
+    for link in previous:
+        had[link.a.node, link.b.node].append(link.a)
+        had[link.b.node, link.a.node].append(link.b)
+    # A new cable avoids the old cables' ports, since they carry traffic until the change is done.
+    held = {end for ends in had.values() for end in ends}
+    candidates = {node: count(0 if node in hosts else 1) for c in cables for node, _ in c.ends}
+
+    def end_of(node: str, port: int | None, peer: str, place: Location) -> End:
+        if port is not None:
+            return End(node, port)
+        end = next((end for end in had.get((node, peer), ()) if end not in taken), None)
+        while end is None:
+            end = End(node, next(candidates[node]))
+            end = None if end in taken or (end in held and node not in hosts) else end
+        if end.port > MAX_PORT:
+            raise FieldError(
+                place, f"{node} needs more than {MAX_PORT} ports: add a switch or a tier"
+            )
+        taken.add(end)
+        return end
+
+    return [
+        Link(end_of(a, a_port, b, place), end_of(b, b_port, a, place), rate_bps, delay_ns)
+        for ((a, a_port), (b, b_port)), rate_bps, delay_ns, place in cables
+    ]

@@ -1,0 +1,90 @@
+"""Regular fabrics: the parts that a file's `generate` section stands for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle_controller.fabric.spec import MAX_LINKS, FabricSpec, Shape
+from treadle_core.documents import FieldError
+
+
+@dataclass
+class Parts:
+    """Names and cables. A cable is its two nodes and its rate."""
+
+    switches: list[str] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
+    cables: list[tuple[str, str, int]] = field(default_factory=list)
+
+
+def leaf_spine(
+    spines: int = 2, leaves: int = 4, hosts_per_leaf: int = 2, **more: Any
+) -> FabricSpec:
+    """Return the spec of a leaf-spine fabric. `more` holds other keys of a fabric file."""
+    shape = Shape(spines=spines, leaves=leaves, hosts_per_leaf=hosts_per_leaf)
+    return FabricSpec(generate=shape, **more)
+
+
+def generate(shape: Shape, host_rate_bps: int) -> Parts:
+    """Return the parts of `shape`. With several rails, each run of leaves serves the same hosts."""
+    pods = shape.pods if shape.kind == "fat-tree" else 1
+    leaves = {"single": 1, "back-to-back": 2}.get(shape.kind, shape.leaves)
+    spines = shape.spines if shape.kind in ("leaf-spine", "fat-tree") else 0
+    cores = shape.cores_per_spine if shape.kind == "fat-tree" else 0
+    _check(shape, pods, leaves, spines, cores)
+    uplink_rate_bps = shape.uplink_rate or host_rate_bps
+    if shape.oversubscription:
+        uplinks = max(spines, 1) * shape.parallel_links
+        offered_bps = shape.hosts_per_leaf * host_rate_bps
+        uplink_rate_bps = max(1, round(offered_bps / shape.oversubscription / uplinks))
+
+    parts = Parts()
+    for tier, count in (
+        ("leaf", pods * leaves),
+        ("spine", pods * spines),
+        ("core", spines * cores),
+    ):
+        parts.switches += _names(tier, 0, count)
+    parts.hosts += _names("h", 0, pods * leaves // shape.rails * shape.hosts_per_leaf)
+
+    def join(lower: str, uppers: Iterator[str]) -> None:
+        for upper in uppers:
+            parts.cables += [(lower, upper, uplink_rate_bps)] * shape.parallel_links
+
+    for index, leaf in enumerate(_names("leaf", 0, pods * leaves)):
+        served = _names("h", index // shape.rails, shape.hosts_per_leaf)
+        parts.cables += [(host, leaf, host_rate_bps) for host in served]
+    for index, leaf in enumerate(_names("leaf", 0, pods * leaves)):
+        join(leaf, _names("spine", index // leaves, spines))
+    for index, spine in enumerate(_names("spine", 0, pods * spines)):
+        join(spine, _names("core", index % spines, cores))
+    if shape.kind == "back-to-back":
+        join("leaf1", iter(["leaf2"]))
+    return parts
+
+
+def _names(prefix: str, run: int, length: int) -> Iterator[str]:
+    return (f"{prefix}{run * length + index + 1}" for index in range(length))
+
+
+def _check(shape: Shape, pods: int, leaves: int, spines: int, cores: int) -> None:
+    unused = {
+        "leaf-spine": {"pods", "cores_per_spine"},
+        "back-to-back": {"pods", "cores_per_spine", "leaves", "spines"},
+        "single": {"pods", "cores_per_spine", "leaves", "spines", "parallel_links"},
+    }.get(shape.kind, set())
+    for key in sorted(unused):
+        if getattr(shape, key) != Shape.model_fields[key].default:
+            raise FieldError(
+                ("generate", key), f"a {shape.kind} fabric has no use for it: remove it"
+            )
+    if shape.uplink_rate and shape.oversubscription:
+        raise FieldError(("generate", "uplink_rate"), "oversubscription sets this too: keep one")
+    if leaves % shape.rails:
+        problem = f"{leaves} leaves do not divide among {shape.rails} rails: change either"
+        raise FieldError(("generate", "rails"), problem)
+    links = pods * (
+        leaves * shape.hosts_per_leaf + spines * (leaves + cores) * shape.parallel_links
+    )
+    if links > MAX_LINKS:
+        raise FieldError(("generate",), f"that is {links:,} links, and the limit is {MAX_LINKS:,}")

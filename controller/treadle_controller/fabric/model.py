@@ -1,0 +1,186 @@
+"""The fabric as planners see it: every port numbered, every endpoint named and addressed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from treadle_controller.fabric.spec import FabricSpec
+from treadle_core.documents import suggestion
+from treadle_core.errors import TreadleError
+from treadle_core.ids import IdLayout
+from treadle_core.wire.telemetry import INT_FIXED_BYTES, INT_MAX_STACK_WORDS
+
+INT_HEADROOM_BYTES = INT_FIXED_BYTES + 4 * INT_MAX_STACK_WORDS
+
+
+class End(NamedTuple):
+    """One end of a cable. A switch's ports count from 1, and a host's NICs from 0."""
+
+    node: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.port}"
+
+
+class Link(NamedTuple):
+    """A cable. A host, if there is one, is at end `a`."""
+
+    a: End
+    b: End
+    rate_bps: int
+    delay_ns: int
+
+    def __str__(self) -> str:
+        return f"{self.a} - {self.b}"
+
+
+class Endpoint(NamedTuple):
+    """One NIC of a host. The first has the host's name, the next `HOST.1`, and so on."""
+
+    name: str
+    host: str
+    id: int
+    ip: IPv4Address
+    mac: int
+    link: Link
+
+    @property
+    def switch(self) -> str:
+        """The name of its leaf."""
+        return self.link.b.node
+
+    @property
+    def port(self) -> int:
+        """Its port on that leaf."""
+        return self.link.b.port
+
+
+class Port(NamedTuple):
+    """A switch's port, and what is at the far end."""
+
+    number: int
+    link: Link
+    peer: End
+    endpoint: Endpoint | None
+    """None if the peer is a switch."""
+
+
+@dataclass(frozen=True, eq=False)
+class Switch:
+    """A switch and its place in the fabric."""
+
+    name: str
+    id: int
+    """Its node id in INT and in probes."""
+    tier: int
+    """1 for a leaf, which has hosts; 2 for a spine; 3 for a core."""
+    pod: int | None
+    """None above tier 2. A fabric of two tiers is one pod."""
+    leaf: int | None
+    """A leaf's number in its pod, as in endpoint ids."""
+    ports: tuple[Port, ...]
+    uplinks: tuple[Port, ...]
+    downlinks: tuple[Port, ...]
+    """To hosts, on a leaf."""
+
+    @cached_property
+    def fabric_ports(self) -> tuple[Port, ...]:
+        """The ports that lead to other switches."""
+        return tuple(port for port in self.ports if not port.endpoint)
+
+    @cached_property
+    def port_at(self) -> Mapping[int, Port]:
+        """The ports by number."""
+        return {port.number: port for port in self.ports}
+
+
+@dataclass(frozen=True, eq=False)
+class Fabric:
+    """A checked fabric. It compares by identity, so it is a cheap key for a cache."""
+
+    spec: FabricSpec
+    layout: IdLayout
+    switches: Mapping[str, Switch]
+    endpoints: Mapping[str, Endpoint]
+    links: tuple[Link, ...]
+    irregularity: str | None
+    """Why this is no Clos fabric of up to three tiers, or None if it is one. In a Clos fabric,
+    every switch of the top tier has a way down to every leaf. Two leaves back to back count."""
+    notes: tuple[str, ...] = ()
+    """What an importer ignored or assumed."""
+
+    @property
+    def mtu(self) -> int:
+        """The hosts' MTU."""
+        return self.spec.mtu
+
+    @cached_property
+    def tiers(self) -> int:
+        """The number of tiers of switches."""
+        return max(switch.tier for switch in self.switches.values())
+
+    @cached_property
+    def leaves(self) -> tuple[Switch, ...]:
+        """The switches that have hosts."""
+        return tuple(switch for switch in self.switches.values() if switch.tier == 1)
+
+    @cached_property
+    def hosts(self) -> Mapping[str, tuple[Endpoint, ...]]:
+        """Each host's endpoints."""
+        hosts: dict[str, tuple[Endpoint, ...]] = {}
+        for endpoint in self.endpoints.values():
+            hosts[endpoint.host] = (*hosts.get(endpoint.host, ()), endpoint)
+        return hosts
+
+    @cached_property
+    def endpoint_by_id(self) -> Mapping[int, Endpoint]:
+        """The endpoints by id."""
+        return {endpoint.id: endpoint for endpoint in self.endpoints.values()}
+
+    @cached_property
+    def endpoint_by_ip(self) -> Mapping[int, Endpoint]:
+        """The endpoints by IPv4 address, as a number."""
+        return {int(endpoint.ip): endpoint for endpoint in self.endpoints.values()}
+
+    @cached_property
+    def switch_by_id(self) -> Mapping[int, Switch]:
+        """The switches by node id."""
+        return {switch.id: switch for switch in self.switches.values()}
+
+    def mtu_of(self, link: Link) -> int:
+        """Return a link's MTU. Between switches it has room for the largest INT stack."""
+        return self.mtu + (INT_HEADROOM_BYTES if link.a.node in self.switches else 0)
+
+    def endpoint(self, name: str) -> Endpoint:
+        """Return the endpoint with this name or IPv4 address."""
+        if found := self.endpoints.get(name):
+            return found
+        for endpoint in self.endpoints.values():
+            if str(endpoint.ip) == name:
+                return endpoint
+        raise TreadleError(f"no host is named {name!r}{suggestion(name, self.endpoints)}")
+
+    def switch(self, name: str) -> Switch:
+        """Return the switch with this name."""
+        if name not in self.switches:
+            raise TreadleError(f"no switch is named {name!r}{suggestion(name, self.switches)}")
+        return self.switches[name]
+
+    def links_between(self, one: str, other: str) -> list[Link]:
+        """Return the links between two nodes, each given as `NODE` or `NODE:PORT`."""
+        nodes = self.switches.keys() | self.hosts.keys()
+        for node in (one.partition(":")[0], other.partition(":")[0]):
+            if node not in nodes:
+                raise TreadleError(f"no node is named {node!r}{suggestion(node, sorted(nodes))}")
+        found = [
+            link
+            for link in self.links
+            for a, b in ((link.a, link.b), (link.b, link.a))
+            if one in (a.node, str(a)) and other in (b.node, str(b))
+        ]
+        if not found:
+            raise TreadleError(f"no link joins {one} and {other}")
+        return found

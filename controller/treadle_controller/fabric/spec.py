@@ -1,0 +1,164 @@
+"""The fabric file's schema."""
+
+import re
+from ipaddress import IPv4Address
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
+
+from treadle_core.documents import Section
+from treadle_core.units import DurationNs, RateBps
+from treadle_core.wire.base import format_mac
+
+FORMAT_VERSION = 1
+MAX_PORT = 255
+MAX_LINKS = 1_000_000
+NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,62}"
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError(
+            f"{name!r} is not a name: start with a letter, then use up to 62 letters, digits, - or _"
+        )
+    return name
+
+
+def _version(version: int) -> int:
+    if version != FORMAT_VERSION:
+        raise ValueError(f"this Treadle reads version {FORMAT_VERSION}, not {version}: upgrade it")
+    return version
+
+
+def _ip(text: object) -> IPv4Address:
+    try:
+        address = IPv4Address(str(text).partition("/")[0].strip())
+    except ValueError:
+        raise ValueError(f"{text!r} is not an IPv4 address, such as 10.0.1.1") from None
+    if address.is_multicast or address.is_loopback or address.is_unspecified or address.is_reserved:
+        raise ValueError(f"a host cannot have the address {address}: use one such as 10.0.1.1")
+    return address
+
+
+def _mac(text: object) -> int:
+    digits = re.sub(r"[:.-]", "", str(text))
+    if not re.fullmatch(r"[0-9a-fA-F]{12}", digits) or int(digits[:2], 16) & 1:
+        raise ValueError(f"{text!r} is not a unicast MAC address, such as 02:00:00:00:00:01")
+    return int(digits, 16)
+
+
+def _named(value: Any) -> Any:
+    """Let a plain list of names, and a name with nothing after it, stand for default settings."""
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        named: dict[str, Any] = {}
+        for name in value:
+            if name in named:
+                raise ValueError(f"{name!r} appears twice: remove or rename one")
+            named[name] = {}
+        return named
+    if isinstance(value, dict):
+        return {name: {} if each is None else each for name, each in value.items()}
+    return {} if value is None else value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Ip = Annotated[IPv4Address, BeforeValidator(_ip)]
+Mac = Annotated[int, BeforeValidator(_mac), PlainSerializer(format_mac)]
+Count = Annotated[int, Field(ge=1, le=MAX_PORT)]
+
+
+class LinkDefaults(Section):
+    """What a link has unless it says otherwise."""
+
+    rate: RateBps = 100 * 10**9
+    delay: DurationNs = 1000
+
+
+class LinkSpec(Section):
+    """A cable. An end is `NODE` or `NODE:PORT`. A host's end may fix that NIC's addresses."""
+
+    ends: tuple[str, str]
+    rate: RateBps | None = None
+    delay: DurationNs | None = None
+    ip: Ip | None = None
+    mac: Mac | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        value = {"ends": value} if isinstance(value, list | tuple | str) else value
+        ends = value.get("ends") if isinstance(value, dict) else None
+        if ends is not None and (isinstance(ends, str) or len(ends) != 2):
+            raise ValueError(f"a link has two ends, as in [h1, leaf1], but found {ends!r}")
+        return value
+
+
+class SwitchSpec(Section):
+    """How the controller reaches a switch that it did not start."""
+
+    address: str | None = None
+    device_id: Annotated[int, Field(ge=0, lt=2**64)] = 1
+
+
+class HostSpec(Section):
+    """The addresses of a host's first NIC."""
+
+    ip: Ip | None = None
+    mac: Mac | None = None
+
+
+class Shape(Section):
+    """A regular fabric, in place of a list of its parts."""
+
+    kind: Literal["leaf-spine", "fat-tree", "single", "back-to-back"] = "leaf-spine"
+    hosts_per_leaf: Count = 2
+    leaves: Count = 4
+    """In each pod."""
+    spines: Count = 2
+    """In each pod."""
+    pods: Count = 2
+    cores_per_spine: Count = 2
+    parallel_links: Count = 1
+    rails: Annotated[int, Field(ge=1, le=16)] = 1
+    """NICs on each host. Each goes to a leaf of its own."""
+    uplink_rate: RateBps | None = None
+    oversubscription: Annotated[float, Field(gt=0, le=1000)] | None = None
+    """Sets the uplinks' rate, so that a leaf's hosts have this many times their capacity."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ratio(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(ratio := value.get("oversubscription"), str):
+            return {**value, "oversubscription": re.sub(r"\s*:\s*1$", "", ratio)}
+        return value
+
+
+class Room(Section):
+    """Ids to keep free, so that the fabric can grow while every endpoint keeps its id."""
+
+    hosts_per_leaf: Count | None = None
+    leaves_per_pod: Annotated[int, Field(ge=1, le=65536)] | None = None
+
+
+class ControllerSettings(Section):
+    """The controller's timing."""
+
+    update_budget: DurationNs = 50_000_000
+    """From a link event until every switch has confirmed its part."""
+    probe_period: Annotated[DurationNs, Field(ge=1000)] | None = None
+
+
+class FabricSpec(Section):
+    """A whole fabric file."""
+
+    version: Annotated[int, AfterValidator(_version)] = FORMAT_VERSION
+    name: str = "fabric"
+    mtu: Annotated[int, Field(ge=1280, le=8600)] = 1500
+    """The hosts' MTU. Links between switches need room for INT on top."""
+    link: LinkDefaults = LinkDefaults()
+    generate: Shape | None = None
+    switches: Annotated[dict[Name, SwitchSpec], BeforeValidator(_named)] = {}
+    hosts: Annotated[dict[Name, HostSpec], BeforeValidator(_named)] = {}
+    links: Annotated[tuple[LinkSpec, ...], Field(max_length=MAX_LINKS)] = ()
+    room: Room = Room()
+    controller: ControllerSettings = ControllerSettings()

@@ -1,0 +1,15 @@
+"""Treadle's mechanisms, in the order in which a switch gets their entries."""
+
+from treadle_controller.mechanisms.liveness import Liveness
+from treadle_controller.mechanisms.ports import Ports
+from treadle_controller.mechanisms.routing import HostRoutes, Routing
+from treadle_controller.mechanisms.telemetry import Telemetry
+from treadle_controller.state import Mechanism
+
+MECHANISMS: tuple[Mechanism, ...] = (
+    Ports(),
+    HostRoutes(),
+    Routing(),
+    Telemetry(),
+    Liveness(),
+)

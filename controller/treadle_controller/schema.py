@@ -1,0 +1,191 @@
+"""Translates entries to and from P4Runtime, by a program's P4Info."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from treadle_controller.entries import (
+    CloneSession,
+    Entry,
+    Masked,
+    Match,
+    MulticastGroup,
+    Prefix,
+    Range,
+    Replica,
+    TableEntry,
+    default,
+    entry,
+    group,
+)
+from treadle_core.documents import suggestion
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import decode_int, encode_int, p4i, p4r
+
+_Kind = p4i.MatchField
+
+
+class Schema:
+    """One program's tables, actions and counters, under their short names."""
+
+    def __init__(self, p4info: p4i.P4Info) -> None:
+        self.tables = {table.preamble.alias: table for table in p4info.tables}
+        self.actions = {action.preamble.alias: action for action in p4info.actions}
+        self.counters = {counter.preamble.alias: counter for counter in p4info.counters}
+        self._table_by_id = {table.preamble.id: table for table in p4info.tables}
+        self._action_by_id = {action.preamble.id: action for action in p4info.actions}
+
+    def encode(self, item: Entry) -> p4r.Entity:
+        """Return `item` as an entity, or raise an error that says how it misfits the program."""
+        entity = p4r.Entity()
+        if isinstance(item, TableEntry):
+            try:
+                self._encode_row(item, entity.table_entry)
+            except TreadleError as error:
+                raise TreadleError(f"{describe(item)}: {error}") from None
+            return entity
+        engine = entity.packet_replication_engine_entry
+        if isinstance(item, MulticastGroup):
+            engine.multicast_group_entry.multicast_group_id = item.id
+            target, replicas = engine.multicast_group_entry.replicas, item.replicas
+        else:
+            engine.clone_session_entry.session_id = item.id
+            target, replicas = engine.clone_session_entry.replicas, (item.replica,)
+        for port, instance in replicas:
+            target.add(egress_port=port, instance=instance)
+        return entity
+
+    def decode(self, entity: p4r.Entity) -> Entry:
+        """Return the entry that an entity holds. Padded and shortest byte strings read alike."""
+        if entity.HasField("table_entry"):
+            return self._decode_row(entity.table_entry)
+        engine = entity.packet_replication_engine_entry
+        if engine.HasField("multicast_group_entry"):
+            found = engine.multicast_group_entry
+            return group(found.multicast_group_id, _replicas(found.replicas))
+        # Plans give a session one replica, so any other count must compare unequal to them all.
+        replicas = list(_replicas(engine.clone_session_entry.replicas))
+        only = replicas[0] if len(replicas) == 1 else Replica(0)
+        return CloneSession(engine.clone_session_entry.session_id, only)
+
+    def queries(self) -> list[p4r.Entity]:
+        """Return the reads that together cover all that a plan can write."""
+        engine = p4r.PacketReplicationEngineEntry
+        wanted = [
+            p4r.Entity(packet_replication_engine_entry=engine(multicast_group_entry={})),
+            p4r.Entity(packet_replication_engine_entry=engine(clone_session_entry={})),
+        ]
+        for table_id, table in self._table_by_id.items():
+            if table.implementation_id:  # plans hold no action profiles, so leave those alone
+                continue
+            if table.match_fields and not table.is_const_table:
+                wanted.append(p4r.Entity(table_entry={"table_id": table_id}))
+            if not table.const_default_action_id:
+                wanted.append(
+                    p4r.Entity(table_entry={"table_id": table_id, "is_default_action": True})
+                )
+        return wanted
+
+    def initial_default(self, name: str) -> TableEntry:
+        """Return the default action that the program itself gives a table."""
+        initial = _find(self.tables, name, "table").initial_default_action
+        if not initial.action_id:
+            return default(name, "NoAction")
+        action = self._action_by_id[initial.action_id]
+        names = {param.id: param.name for param in action.params}
+        params = {names[each.param_id]: decode_int(each.value) for each in initial.arguments}
+        return default(name, action.preamble.alias, **params)
+
+    def _encode_row(self, row: TableEntry, target: p4r.TableEntry) -> None:
+        table = _find(self.tables, row.table, "table")
+        target.table_id = table.preamble.id
+        target.priority = row.priority
+        target.is_default_action = row.match is None
+        fields = {field.name: field for field in table.match_fields}
+        for name, value in row.match or ():
+            field = _find(fields, name, "key")
+            _encode_match(field, value, target.match.add(field_id=field.id))
+        if not row.action:  # a default entry with no action resets the table's default
+            return
+        action = _find(self.actions, row.action, "action")
+        target.action.action.action_id = action.preamble.id
+        params, given = {param.name: param for param in action.params}, dict(row.params)
+        if params.keys() != given.keys():
+            raise TreadleError(f"{row.action} takes ({', '.join(params)})")
+        for name, param in params.items():
+            target.action.action.params.add(param_id=param.id, value=_bytes(param, given[name]))
+
+    def _decode_row(self, row: p4r.TableEntry) -> TableEntry:
+        table = self._table_by_id[row.table_id]
+        name = table.preamble.alias
+        if not (action := self._action_by_id.get(row.action.action.action_id)):
+            return self.initial_default(name)
+        names = {param.id: param.name for param in action.params}
+        params = {names[p.param_id]: decode_int(p.value) for p in row.action.action.params}
+        if row.is_default_action:
+            return default(name, action.preamble.alias, **params)
+        fields = {field.id: field.name for field in table.match_fields}
+        match = {fields[each.field_id]: _decode_match(each) for each in row.match}
+        found = entry(name, match, action.preamble.alias, row.priority)
+        return found._replace(params=tuple(sorted(params.items())))
+
+
+def describe(item: Entry) -> str:
+    """Name an entry by its table and key, for an error message."""
+    if isinstance(item, MulticastGroup):
+        return f"multicast group {item.id}"
+    if isinstance(item, CloneSession):
+        return f"clone session {item.id}"
+    if item.match is None:
+        return f"the default action of table {item.table}"
+    keys = ", ".join(f"{name}={value}" for name, value in item.match)
+    return f"table {item.table}, key ({keys})"
+
+
+def _find(known: dict[str, Any], name: str, kind: str) -> Any:
+    if name not in known:
+        raise TreadleError(f"the program has no {kind} {name!r}{suggestion(name, known)}")
+    return known[name]
+
+
+def _bytes(field: p4i.MatchField | p4i.Action.Param, value: int) -> bytes:
+    if value >> field.bitwidth:
+        raise TreadleError(f"{field.name}={value} does not fit in {field.bitwidth} bits")
+    return encode_int(value)
+
+
+def _encode_match(field: p4i.MatchField, value: Match, target: p4r.FieldMatch) -> None:
+    # Each value has one spelling, or a plan would never compare equal to what a switch returns.
+    match field.match_type, value:
+        case _Kind.EXACT, int(number):
+            target.exact.value = _bytes(field, number)
+        case _Kind.OPTIONAL, int(number):
+            target.optional.value = _bytes(field, number)
+        case _Kind.LPM, Prefix(number, length) if length:
+            target.lpm.value, target.lpm.prefix_len = _bytes(field, number), length
+        case _Kind.TERNARY, Masked(number, mask) if mask:
+            target.ternary.value, target.ternary.mask = _bytes(field, number), _bytes(field, mask)
+        case _Kind.RANGE, Range(low, high) if high - low + 1 < 1 << field.bitwidth:
+            target.range.low, target.range.high = _bytes(field, low), _bytes(field, high)
+        case _:
+            kind = _Kind.MatchType.Name(field.match_type).lower()
+            raise TreadleError(
+                f"{value} is no {kind} match for {field.name}; leave out a key that matches anything"
+            )
+
+
+def _decode_match(match: p4r.FieldMatch) -> Match:
+    match match.WhichOneof("field_match_type"):
+        case "lpm":
+            return Prefix(decode_int(match.lpm.value), match.lpm.prefix_len)
+        case "ternary":
+            return Masked(decode_int(match.ternary.value), decode_int(match.ternary.mask))
+        case "range":
+            return Range(decode_int(match.range.low), decode_int(match.range.high))
+        case "optional":
+            return decode_int(match.optional.value)
+    return decode_int(match.exact.value)
+
+
+def _replicas(replicas: Iterable[p4r.Replica]) -> Iterator[Replica]:
+    for replica in replicas:
+        yield Replica(decode_int(replica.port) or replica.egress_port, replica.instance)

@@ -1,0 +1,78 @@
+"""What a plan depends on, and the interface of a mechanism that plans."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from treadle_controller.entries import Entry
+from treadle_controller.fabric import Fabric, Link, Port
+from treadle_core.jobs import Grant, Job
+from treadle_core.profiles import Profile
+from treadle_core.wire import telemetry as wire
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    """A rule of the INT watchlist. A key that is None matches anything."""
+
+    source: str | None = None
+    """An address or a prefix, as is `destination`."""
+    destination: str | None = None
+    protocol: int | None = None
+    source_port: int | None = None
+    destination_port: int | None = None
+    sample: float = 1.0
+    """The share of the packets to watch."""
+    instructions: int = wire.INT_NODE | wire.INT_PORTS | wire.INT_LATENCY | wire.INT_QUEUE
+    domain_instructions: int = 0
+    deliver: bool = False
+    """Leave the stack for the receiving NIC, and send no report."""
+    max_hops: int = 8
+
+
+@dataclass(frozen=True)
+class State:
+    """Everything that decides what the switches should hold."""
+
+    fabric: Fabric
+    profile: Profile
+    down: frozenset[Link] = frozenset()
+    drained: frozenset[str] = frozenset()
+    """Switches that get no new traffic, but still forward what reaches them."""
+    jobs: tuple[Job, ...] = ()
+    watches: tuple[Watch, ...] = ()
+    """The first that matches a packet applies."""
+
+    @property
+    def probe_period_ns(self) -> int:
+        """The time between probes on each link."""
+        return self.fabric.spec.controller.probe_period or self.profile.probe_period_ns
+
+    def usable(self, port: Port) -> bool:
+        """Tell whether traffic may leave by this port."""
+        return port.link not in self.down and port.peer.node not in self.drained
+
+
+Planned = Iterable[tuple[str, Iterable[Entry]]]
+"""Switch names with entries for them. A name may come more than once."""
+
+
+class Mechanism:
+    """One part of the plan. Both methods are pure, and Treadle's own mechanisms use no others."""
+
+    name: str
+
+    def plan(self, state: State) -> Planned:
+        """Return this mechanism's entries.
+
+        A switch gets them in this order, so put each after what it refers to. Returning the very
+        same tuple as last time, or for several switches, saves the controller from comparing it.
+        """
+        raise NotImplementedError
+
+    def grant(self, state: State, job: Job) -> Grant | None:
+        """Return what this mechanism sets aside for `job`. Raise TreadleError to refuse the job.
+
+        `state.jobs` holds the other jobs. This is asked again whenever the fabric, its links or
+        its jobs change; `job.grants` then has the last answer, and a new one moves the epoch.
+        """
+        return None
