@@ -43,6 +43,11 @@ class State:
     """The first that matches a packet applies."""
 
     @property
+    def topology(self) -> tuple[Fabric, frozenset[Link], frozenset[str]]:
+        """The part that decides routes."""
+        return self.fabric, self.down, self.drained
+
+    @property
     def probe_period_ns(self) -> int:
         """The time between probes on each link."""
         return self.fabric.spec.controller.probe_period or self.profile.probe_period_ns

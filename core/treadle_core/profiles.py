@@ -19,6 +19,8 @@ class Profile:
     has_events: bool
     """Whether the platform sends P4 ticks, port changes and queue drops."""
 
+    hop_latency_ns: int
+    """A generous bound on the time through one switch with empty queues."""
     probe_period_ns: int
     silence_hold_ns: int
     """How long a link stays silent before the controller, too, routes around it."""
@@ -44,18 +46,22 @@ EMBEDDED = Profile(
     tick_ns=1,
     cell_bytes=80,
     has_events=True,
+    hop_latency_ns=250_000,
     probe_period_ns=14_000_000,
     silence_hold_ns=500_000_000,
 )
 
 # The embedded switch again, with no operating system to make a probe late.
-VIRTUAL = replace(EMBEDDED, name="virtual", probe_period_ns=100_000, silence_hold_ns=0)
+VIRTUAL = replace(
+    EMBEDDED, name="virtual", hop_latency_ns=500, probe_period_ns=100_000, silence_hold_ns=0
+)
 
 BMV2 = Profile(
     name="bmv2",
     tick_ns=1000,
     cell_bytes=None,
     has_events=False,
+    hop_latency_ns=2_000_000,
     probe_period_ns=200_000_000,
     silence_hold_ns=2_000_000_000,
     max_groups=4096,

@@ -31,7 +31,7 @@ class Routing(Mechanism):
     name = "routing"
 
     def plan(self, state: State) -> Planned:
-        return routes(state.fabric, state.down, state.drained).items()
+        return routes(*state.topology).items()
 
 
 @lru_cache(maxsize=2)

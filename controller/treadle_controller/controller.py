@@ -1,0 +1,239 @@
+"""The controller's decisions. Events go in and writes come out, with no socket and no clock, so
+the live service and virtual time run this same code."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from treadle_controller.fabric import End, Fabric, Link
+from treadle_controller.jobs import Application, NotFoundError, Roster, admit, grant, jobs_of
+from treadle_controller.links import LinkMonitor
+from treadle_controller.lldp import read_lldp
+from treadle_controller.mechanisms import MECHANISMS
+from treadle_controller.mechanisms.liveness import read_link_report
+from treadle_controller.mechanisms.routing import Routing
+from treadle_controller.plan import Plan, plan, plan_part
+from treadle_controller.reachability import cut_off
+from treadle_controller.rollout import Rollout, ranks_for, rollout
+from treadle_controller.schema import Schema
+from treadle_controller.state import Mechanism, State, Watch
+from treadle_core.errors import TreadleError
+from treadle_core.jobs import Job, Membership
+
+MAX_PREPARED_LINKS = 4096
+
+
+class OutageError(TreadleError):
+    """A change would cut hosts off."""
+
+
+class _Patch(NamedTuple):
+    """The routes for one more dead link, and the writes that lead there."""
+
+    plan: Plan
+    writes: Rollout
+
+
+class Controller:
+    """One fabric's state and plan. A method that raises has changed nothing."""
+
+    def __init__(
+        self,
+        state: State,
+        schema: Schema,
+        mechanisms: Sequence[Mechanism] = MECHANISMS,
+        *,
+        rosters: Iterable[Roster] = (),
+        epoch: int = 0,
+        now_ns: int = 0,
+    ) -> None:
+        self.schema = schema
+        self.rosters: Mapping[str, Roster] = {roster.name: roster for roster in rosters}
+        self.epoch = epoch
+        self.state = replace(state, jobs=jobs_of(self.rosters))
+        self.plan = plan(self.state, mechanisms)
+        self.links = LinkMonitor(state.fabric, state.probe_period_ns, state.profile.silence_hold_ns)
+        self.links.adopt(state.fabric, state.down, now_ns)
+        self._mechanisms = mechanisms
+        self._routing = [each for each in mechanisms if isinstance(each, Routing)]
+        self._patched = False  # only the routes have followed the last link event so far
+        self._patches: dict[frozenset[Link], _Patch] = {}
+        self._unprepared: list[Link] | None = None
+
+    # Events from the switches.
+
+    def on_packet(self, switch: str, port: int, frame: bytes, now_ns: int) -> Rollout:
+        """Take a packet from a switch's CPU port."""
+        if report := read_link_report(frame):
+            self.links.on_report(switch, report, now_ns)
+        elif neighbour := read_lldp(frame):
+            self.links.on_neighbour(End(switch, port), neighbour, now_ns)
+        return self._follow_links()
+
+    def on_timer(self, now_ns: int) -> Rollout:
+        """Do what has fallen due by `deadline_ns`."""
+        writes = self._move(self.state) if self._patched else []
+        self.links.on_timer(now_ns)
+        return writes + self._follow_links()
+
+    @property
+    def deadline_ns(self) -> int | None:
+        """When `on_timer` is next due, if ever. A time in the past means at once."""
+        return 0 if self._patched else self.links.deadline_ns
+
+    def on_switch_reset(self) -> Rollout:
+        """A switch has lost its registers, so every job needs a new epoch."""
+        return self._move(self.state, renewed=self.rosters.keys())
+
+    def prepare(self) -> bool:
+        """Work out the answer to one more possible link failure. Return whether any are left."""
+        state = self.state
+        if self._unprepared is None:
+            links = [link for link in state.fabric.links if link.a.node in state.fabric.switches]
+            self._unprepared = links if len(links) <= MAX_PREPARED_LINKS else []
+        if self._unprepared:
+            after = replace(state, down=state.down | {self._unprepared.pop()})
+            routes = Plan({each.name: plan_part(after, each) for each in self._routing})
+            writes = rollout(self.schema, self.plan, routes, ranks_for(state, after))
+            self._patches[after.down] = _Patch(routes, writes)
+        return bool(self._unprepared)
+
+    # Jobs.
+
+    def join(self, request: Application) -> Rollout:
+        """Seat a rank. The job forms when its last rank joins."""
+        old = self.rosters.get(request.name)
+        held = old.seats.get(request.rank) if old else None
+        if held and held.present and request.ticket and held.ticket == request.ticket:
+            return []
+        roster = admit(old, request, self.epoch + 1)
+        rosters = {**self.rosters, roster.name: roster}
+        if len(roster.seats) < roster.world_size:
+            self.rosters = rosters
+            return []
+        return self._move(self.state, rosters, renewed=[roster.name])
+
+    def leave(self, name: str, rank: int) -> Rollout:
+        """Free a rank. The job ends when its last rank has gone."""
+        roster = self.roster(name).without(rank)
+        if not any(seat.present for seat in roster.seats.values()):
+            return self.end_job(name)
+        self.rosters = {**self.rosters, name: roster}
+        return []
+
+    def end_job(self, name: str) -> Rollout:
+        """Take back all that a job holds."""
+        ended = self.roster(name)
+        return self._move(self.state, {n: r for n, r in self.rosters.items() if r is not ended})
+
+    def renew(self, name: str, epoch: int) -> Rollout:
+        """Move a job beyond `epoch`. Many ranks may ask, and it moves once."""
+        job = self.roster(name).job
+        return self._move(self.state, renewed=[name]) if job and job.epoch <= epoch else []
+
+    def roster(self, name: str) -> Roster:
+        """Return a job's roster."""
+        if name not in self.rosters:
+            raise NotFoundError(f"there is no job {name}: it has ended, or never began")
+        return self.rosters[name]
+
+    def membership(self, job: Job, rank: int) -> Membership:
+        """Return what a rank needs to know."""
+        fabric = self.state.fabric
+        members = [fabric.endpoint_by_id[member] for member in job.members]
+        slowest_bps = min(member.link.rate_bps for member in members)
+        hop_ns = max(
+            link.delay_ns + 8 * 10**9 * fabric.mtu // link.rate_bps for link in fabric.links
+        )
+        round_trip_ns = 4 * fabric.tiers * (hop_ns + self.state.profile.hop_latency_ns)
+        return Membership(
+            job, rank, fabric.layout, members[rank].mac, fabric.mtu, slowest_bps, round_trip_ns
+        )
+
+    # Operators.
+
+    def set_watches(self, watches: Iterable[Watch]) -> Rollout:
+        """Replace the INT watchlist."""
+        return self._move(replace(self.state, watches=tuple(watches)))
+
+    def drain(self, switch: str, *, undo: bool = False, allow_outage: bool = False) -> Rollout:
+        """Move traffic off a switch, or back on to it."""
+        named = {self.state.fabric.switch(switch).name}
+        drained = self.state.drained - named if undo else self.state.drained | named
+        state = replace(self.state, drained=drained)
+        self._check_outage(state, f"draining {switch}", allow_outage)
+        return self._move(state)
+
+    def preview(self, fabric: Fabric) -> tuple[State, Rollout]:
+        """Return the state with `fabric`, before its new links are up, and the writes to it."""
+        state = self._with_fabric(fabric)
+        rosters, _ = grant(state, self._mechanisms, self._surviving(fabric), self.epoch)
+        after = plan(replace(state, jobs=jobs_of(rosters)), self._mechanisms)
+        return state, rollout(self.schema, self.plan, after, {})
+
+    def apply(self, fabric: Fabric, now_ns: int, *, allow_outage: bool = False) -> Rollout:
+        """Change the fabric. Traffic first leaves the links that go; new links join once proven."""
+        state, _ = self.preview(fabric)
+        self._check_outage(state, "this fabric", allow_outage)
+        old = self.state
+        staying = {link[:2] for link in fabric.links}
+        leaving = {link for link in old.fabric.links if link[:2] not in staying}
+        writes = self._move(replace(old, down=old.down | leaving))
+        writes += self._move(state, self._surviving(fabric))
+        self.links.adopt(fabric, state.down - old.down, now_ns)
+        return [{s: batch for s, batch in wave.items() if s in fabric.switches} for wave in writes]
+
+    def _with_fabric(self, fabric: Fabric) -> State:
+        old = self.state
+        up = {link[:2] for link in old.fabric.links if link not in old.down}
+        down = frozenset(link for link in fabric.links if link[:2] not in up)
+        return replace(old, fabric=fabric, down=down, drained=old.drained & set(fabric.switches))
+
+    def _surviving(self, fabric: Fabric) -> Mapping[str, Roster]:
+        """Return the jobs whose every endpoint is in `fabric`."""
+        return {
+            name: roster
+            for name, roster in self.rosters.items()
+            if all(seat.endpoint in fabric.endpoints for seat in roster.seats.values())
+        }
+
+    def _check_outage(self, state: State, change: str, allowed: bool) -> None:
+        if not allowed and (lost := cut_off(self.state, state)):
+            more = f" and {len(lost) - 20} more" if len(lost) > 20 else ""
+            raise OutageError(
+                f"{change} would cut off {', '.join(lost[:20])}{more}; "
+                "pass --allow-outage to do it anyway"
+            )
+
+    # Moving from one state to the next.
+
+    def _follow_links(self) -> Rollout:
+        down = self.links.down
+        if down == self.state.down:
+            return []
+        if not self._patched and (patch := self._patches.get(down)):
+            self.state = replace(self.state, down=down)
+            self.plan = Plan({**self.plan.parts, **patch.plan.parts})
+            self._patched = True
+            return patch.writes
+        writes: Rollout = []
+        # One link at a time, since only then is there an order that cannot loop.
+        for link in sorted(self.state.down - down) + sorted(down - self.state.down):
+            writes += self._move(replace(self.state, down=self.state.down ^ {link}))
+        return writes
+
+    def _move(
+        self,
+        state: State,
+        rosters: Mapping[str, Roster] | None = None,
+        renewed: Iterable[str] = (),
+    ) -> Rollout:
+        rosters = self.rosters if rosters is None else rosters
+        rosters, epoch = grant(state, self._mechanisms, rosters, self.epoch, set(renewed))
+        state = replace(state, jobs=jobs_of(rosters))
+        new_plan = plan(state, self._mechanisms)
+        writes = rollout(self.schema, self.plan, new_plan, ranks_for(self.state, state))
+        if self._patched or state.topology != self.state.topology:
+            self._patches, self._unprepared, self._patched = {}, None, False
+        self.state, self.plan, self.rosters, self.epoch = state, new_plan, rosters, epoch
+        return writes

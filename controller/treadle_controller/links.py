@@ -1,0 +1,136 @@
+"""Decides which links the fabric should route around, from what the switches report.
+
+The switches beside a dead link have already gone around it, so the controller can afford to wait
+out a late probe, and to distrust a link that keeps coming and going.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from treadle_controller.fabric import End, Fabric, Link
+from treadle_controller.mechanisms.liveness import LinkReport
+
+NO_CARRIER = "no carrier"
+SILENT = "silent"
+UNCONFIRMED = "not yet confirmed"
+
+_FLAP_MEMORY_NS = 120 * 10**9
+_FIRST_PENALTY_NS = 10**9
+_MAX_PENALTY_NS = 60 * 10**9
+_HEALTHY = LinkReport(0, 0)
+
+
+@dataclass
+class _Record:
+    faults: dict[tuple[End, str], str] = field(default_factory=dict)
+    """What is wrong now, by the end that says so and how it knows."""
+    failures: int = 0
+    last_failure_ns: int = 0
+    trusted_from_ns: int = 0
+
+
+class LinkMonitor:
+    """`down` is its answer. It changes only within `on_*` and `adopt`."""
+
+    def __init__(self, fabric: Fabric, probe_period_ns: int, silence_hold_ns: int) -> None:
+        self.down: frozenset[Link] = frozenset()
+        self._fabric = fabric
+        self._probe_period_ns = probe_period_ns
+        self._silence_hold_ns = silence_hold_ns
+        self._records: dict[Link, _Record] = {}
+        self._reports: dict[str, LinkReport] = {}
+        self._flips_at_ns: dict[Link, int] = {}
+        self._unconfirmed: dict[str, set[int]] = {}
+
+    @property
+    def deadline_ns(self) -> int | None:
+        """When `on_timer` is next due."""
+        return min(self._flips_at_ns.values(), default=None)
+
+    @property
+    def wants_reports(self) -> bool:
+        """Whether a link waits for a report that no change in a switch will prompt."""
+        return any(self._unconfirmed.values())
+
+    def reason(self, link: Link) -> str:
+        """Say why a link is down."""
+        record = self._records[link]
+        if record.faults:
+            return ", ".join(dict.fromkeys(record.faults.values()))
+        return f"held down after {record.failures} failures" if record.failures > 1 else "coming up"
+
+    def adopt(self, fabric: Fabric, unconfirmed: Iterable[Link], now_ns: int) -> None:
+        """Follow a new fabric. The `unconfirmed` links stay down until both ends vouch for them."""
+        self._fabric = fabric
+        links = set(fabric.links)
+        self.down &= links
+        self._records = {link: each for link, each in self._records.items() if link in links}
+        self._flips_at_ns = {link: at for link, at in self._flips_at_ns.items() if link in links}
+        for link in unconfirmed:
+            self.down |= {link}
+            # A switch needs two periods to notice that a port which it newly probes is silent.
+            record = self._records[link] = _Record(
+                trusted_from_ns=now_ns + 4 * self._probe_period_ns
+            )
+            for end in (end for end in (link.a, link.b) if end.node in fabric.switches):
+                record.faults[end, "report"] = UNCONFIRMED
+                self._unconfirmed.setdefault(end.node, set()).add(end.port)
+
+    def on_report(self, switch: str, report: LinkReport, now_ns: int) -> None:
+        """Take a switch's view of its ports."""
+        old = self._reports.get(switch, _HEALTHY)
+        self._reports[switch] = report
+        changed = (old.no_carrier ^ report.no_carrier) | (old.silent ^ report.silent)
+        numbers = self._unconfirmed.pop(switch, set())
+        while changed:
+            numbers.add(number := changed.bit_length() - 1)
+            changed ^= 1 << number
+        ports = self._fabric.switches[switch].port_at
+        for number in numbers & ports.keys():
+            link = ports[number].link
+            if link in self._records and now_ns < self._records[link].trusted_from_ns:
+                self._unconfirmed.setdefault(switch, set()).add(number)
+                continue
+            fault = SILENT if report.silent >> number & 1 else None
+            fault = NO_CARRIER if report.no_carrier >> number & 1 else fault
+            self._note(link, (End(switch, number), "report"), fault, now_ns)
+
+    def on_neighbour(self, end: End, found: End, now_ns: int) -> None:
+        """Take what LLDP found at the far end of a switch's port."""
+        if port := self._fabric.switches[end.node].port_at.get(end.port):
+            fault = None if found == port.peer else f"miswired: {end} leads to {found}"
+            self._note(port.link, (end, "lldp"), fault, now_ns)
+
+    def on_timer(self, now_ns: int) -> None:
+        """End the waits that are over."""
+        for link in [link for link, at_ns in self._flips_at_ns.items() if at_ns <= now_ns]:
+            self._flip(link, now_ns)
+
+    def _note(self, link: Link, witness: tuple[End, str], fault: str | None, now_ns: int) -> None:
+        record = self._records.get(link) or self._records.setdefault(link, _Record())
+        if fault:
+            record.faults[witness] = fault
+        else:
+            record.faults.pop(witness, None)
+        if bool(record.faults) == (link in self.down):
+            self._flips_at_ns.pop(link, None)
+        elif not record.faults:
+            self._flips_at_ns.setdefault(link, now_ns + self._penalty_ns(record))
+        elif self._silence_hold_ns and set(record.faults.values()) == {SILENT}:
+            self._flips_at_ns.setdefault(link, now_ns + self._silence_hold_ns)
+        else:
+            self._flip(link, now_ns)
+
+    def _flip(self, link: Link, now_ns: int) -> None:
+        self._flips_at_ns.pop(link, None)
+        self.down ^= {link}
+        if link in self.down:
+            record = self._records[link]
+            recent = now_ns - record.last_failure_ns < _FLAP_MEMORY_NS
+            record.failures = record.failures + 1 if recent else 1
+            record.last_failure_ns = now_ns
+
+    def _penalty_ns(self, record: _Record) -> int:
+        if record.failures < 2:
+            return 3 * self._probe_period_ns
+        return min(_FIRST_PENALTY_NS << min(record.failures - 2, 8), _MAX_PENALTY_NS)

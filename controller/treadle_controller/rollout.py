@@ -1,0 +1,73 @@
+"""The order in which switches get a change, so that no packet loops while it is half done."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from treadle_controller.fabric import Fabric, Link
+from treadle_controller.fabric.tiers import Neighbours, hops_from
+from treadle_controller.plan import Plan
+from treadle_controller.reconcile import Batch, Difference, difference
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+
+Wave = Mapping[str, Batch]
+"""Writes, by switch, that may all go at once."""
+
+Rollout = list[Wave]
+"""Each wave should be confirmed before the next starts."""
+
+
+def rollout(schema: Schema, old: Plan, new: Plan, ranks: Mapping[str, int]) -> Rollout:
+    """Return the writes from `old` to `new`: additions by rank, lowest first, then all removals."""
+    changed = [
+        (old.parts.get(name, {}), part)
+        for name, part in new.parts.items()
+        if part is not old.parts.get(name)
+    ]
+    known: dict[tuple[int, ...], Difference] = {}  # twins share their tuples, and so their writes
+    waves: dict[int, dict[str, Batch]] = {}
+    removals: dict[str, Batch] = {}
+    for switch in dict.fromkeys(name for pair in changed for part in pair for name in part):
+        pairs = [(before.get(switch, ()), after.get(switch, ())) for before, after in changed]
+        key = tuple(id(entries) for pair in pairs for entries in pair)
+        if key not in known:
+            pairs = [(before, after) for before, after in pairs if before != after]
+            held = [item for before, _ in pairs for item in before]
+            known[key] = difference(schema, held, (item for _, after in pairs for item in after))
+        make, remove = known[key]
+        if make:
+            waves.setdefault(ranks.get(switch, 0), {})[switch] = make
+        if remove:
+            removals[switch] = remove
+    return [waves[rank] for rank in sorted(waves)] + ([removals] if removals else [])
+
+
+def ranks_for(old: State, new: State) -> Mapping[str, int]:
+    """Order the switches as RFC 6976 does, for a change that only takes away or only gives back.
+
+    When a link goes, the switches farthest from it move first: then no moved switch sends to one
+    that still sends back. When a link returns, the nearest move first.
+    """
+    if lost := _places(new.down - old.down, new.drained - old.drained):
+        return {name: -hops for name, hops in _hops(old, lost).items()}
+    return _hops(new, _places(old.down - new.down, old.drained - new.drained))
+
+
+def _places(links: frozenset[Link], switches: frozenset[str]) -> frozenset[str]:
+    return switches | {end.node for link in links for end in (link.a, link.b)}
+
+
+def _hops(state: State, starts: frozenset[str]) -> Mapping[str, int]:
+    neighbours = _senders(state.fabric, state.down, state.drained - starts)
+    return hops_from(starts & neighbours.keys(), neighbours)
+
+
+@lru_cache(maxsize=2)
+def _senders(fabric: Fabric, down: frozenset[Link], drained: frozenset[str]) -> Neighbours:
+    """Return who may send to each switch."""
+    return {
+        name: {port.peer.node for port in switch.fabric_ports if port.link not in down}
+        if name not in drained
+        else ()
+        for name, switch in fabric.switches.items()
+    }

@@ -1,0 +1,60 @@
+"""A rank's handle on its job."""
+
+from contextlib import ExitStack
+from typing import Self
+
+from treadle_host.session import LiveSession, Session
+
+
+class Job:
+    """Made by `join`. Leaving its `with` block gives up the rank."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        membership = session.membership
+        self.name = membership.job.name
+        self.rank = membership.rank
+        self.world_size = len(membership.job.members)
+        self._cleanup = ExitStack()
+        self._cleanup.callback(session.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leave the job."""
+        self._cleanup.close()
+
+
+def join(
+    name: str,
+    rank: int,
+    world_size: int,
+    *,
+    timeout: float = 60,
+    interface: str | None = None,
+    controller: str | None = None,
+    **options: int,
+) -> Job:
+    """Join a job as `rank`, and wait up to `timeout` seconds for its other ranks.
+
+    `interface` matters only on a server with several NICs in the fabric. `controller` is a URL or
+    a socket's path. Their defaults are TREADLE_INTERFACE and TREADLE_CONTROLLER.
+    """
+    session = LiveSession(
+        name,
+        rank,
+        world_size,
+        options=options,
+        timeout_s=timeout,
+        interface=interface,
+        controller=controller,
+    )
+    try:
+        return Job(session)
+    except BaseException:
+        session.close()
+        raise
