@@ -8,7 +8,7 @@
 typedef bit<48> mac_t;
 typedef bit<32> ipv4_address_t;
 typedef bit<9>  port_t;      // cabled ports are 1 to 255
-typedef bit<16> endpoint_t;  // a host's NIC; 0 is nobody
+@noWarn("unused") typedef bit<16> endpoint_t;  // a host's NIC; 0 is nobody
 typedef bit<32> node_t;      // a switch
 typedef bit<3>  queue_t;
 
@@ -25,7 +25,7 @@ const mac_t FABRIC_MAC = 0x0254524C0000;
 const mac_t DETOUR_MAC = 0x0254524C0001;
 
 // A detour turns down and then up. On a queue of its own, that turn cannot close a PFC cycle.
-const queue_t QUEUE_CONGESTING = 0;
+@noWarn("unused") const queue_t QUEUE_CONGESTING = 0;
 const queue_t QUEUE_DATA       = 1;
 const queue_t QUEUE_DETOUR     = 2;
 const queue_t QUEUE_CONTROL    = 3;

@@ -30,7 +30,7 @@ const bit<16> INT_DOMAIN              = 0x5452;
 const bit<16> INT_DOMAIN_LOAD         = 0x8000;  // an instruction
 const bit<16> INT_DOMAIN_FLAG_DELIVER = 0x8000;
 
-const bit<8> INT_MAX_STACK_WORDS = 96;
+const int INT_MAX_STACK_WORDS = 96;
 
 header int_shim_h {
     bit<4>  type;

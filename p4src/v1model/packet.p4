@@ -23,11 +23,10 @@ const bit<8> KEEP_REPORT  = 1;
 
 // Values of standard_metadata.instance_type.
 const bit<32> INSTANCE_INGRESS_CLONE = 1;
-const bit<32> INSTANCE_EGRESS_CLONE  = 2;
 const bit<32> INSTANCE_RECIRCULATED  = 4;
 
 header ipv4_options_h { varbit<320> data; }
-header int_stack_h    { varbit<(32 * 96)> data; }  // INT_MAX_STACK_WORDS
+header int_stack_h    { varbit<(32 * INT_MAX_STACK_WORDS)> data; }
 
 struct headers_t {
     packet_out_h   packet_out;

@@ -8,16 +8,16 @@
 
 error { BadIpv4Header, BadIntHeader }
 
-parser Parser(packet_in packet, out headers_t hdr, inout metadata_t meta,
-              inout standard_metadata_t standard) {
+parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
+                     inout standard_metadata_t standard) {
     state start {
         transition select(standard.ingress_port) {
-            PORT_CPU: packet_out;
+            PORT_CPU: from_controller;
             default:  ethernet;
         }
     }
 
-    state packet_out {
+    state from_controller {
         packet.extract(hdr.packet_out);
         transition ethernet;
     }
@@ -99,7 +99,7 @@ parser Parser(packet_in packet, out headers_t hdr, inout metadata_t meta,
     }
 }
 
-control Deparser(packet_out packet, in headers_t hdr) {
+control TreadleDeparser(packet_out packet, in headers_t hdr) {
     apply { packet.emit(hdr); }
 }
 

@@ -17,14 +17,13 @@ const bit<16> INT_FIXED_BYTES = 24;  // UDP, shim and INT-MD
 control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
                          inout standard_metadata_t standard, in bool last_hop) {
     bit<16> skip_below = 0;
-    int_md_h wanted;
 
     // `skip` of every 65,536 packets go unwatched.
     @name(".watch")
     action watch(bit<16> instructions, bit<16> domain_instructions, bit<16> domain_flags,
                  bit<5> hop_words, bit<8> max_hops, bit<16> skip) {
         skip_below = skip;
-        wanted = {
+        hdr.int_md = {
             version = 2, discard = 0, hops_exceeded = 0, mtu_exceeded = 0, reserved = 0,
             hop_words = hop_words, remaining_hops = max_hops, instructions = instructions,
             domain = INT_DOMAIN, domain_instructions = domain_instructions,
@@ -56,8 +55,6 @@ control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
             type = 1, next_protocol_type = 2, reserved = 0, words = 3, padding = 0,
             protocol = hdr.ipv4.protocol
         };
-        hdr.int_md.setValid();  // unlike an assignment, this counts in packet_length
-        hdr.int_md = wanted;
         hdr.ipv4.protocol = PROTOCOL_UDP;
         hdr.ipv4.total_length = hdr.ipv4.total_length + INT_FIXED_BYTES;
     }
@@ -73,6 +70,8 @@ control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
                 }
                 if (draw >= skip_below) {
                     add_int();
+                } else {
+                    hdr.int_md.setInvalid();
                 }
             }
         } else if (last_hop && hdr.int_md.isValid() && !INT_IS_FOR_THE_NIC) {

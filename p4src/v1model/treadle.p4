@@ -55,5 +55,5 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
     }
 }
 
-V1Switch(Parser(), VerifyChecksums(), TreadleIngress(), TreadleEgress(), UpdateChecksums(),
-         Deparser()) main;
+V1Switch(TreadleParser(), VerifyChecksums(), TreadleIngress(), TreadleEgress(),
+         UpdateChecksums(), TreadleDeparser()) main;
