@@ -7,6 +7,7 @@
  *
  * There is no handshake. The sender numbers a queue pair, the receiver makes its end when the
  * first packet comes, and both put that number in the BTH. Addresses are in host byte order.
+ * A data frame's `flow` is its queue pair's number less 1, so flows count from 1.
  */
 #ifndef TREADLE_ROCE_H
 #define TREADLE_ROCE_H
@@ -86,9 +87,6 @@ int roce_send(struct roce *nic, uint32_t peer_ip, uint32_t queue_pair, uint16_t 
 
 /* Takes the oldest completion. The engine has news whenever one is added. */
 bool roce_poll(struct roce *nic, struct roce_completion *completion);
-
-/* PFC: while paused, next_frame gives only ACKs and CNPs, which travel in the control queue. */
-void roce_pause(struct roce *nic, bool paused);
 
 /* Each returns false if that end does not exist. */
 bool roce_sender_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,

@@ -1,0 +1,181 @@
+/* The NIC's containers. None has a fixed size, and all start as zeros but for the list. */
+#ifndef TREADLE_ROCE_CONTAINERS_H
+#define TREADLE_ROCE_CONTAINERS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OWNER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+
+/* A circular list. Its head, and a link that is in no list, point at themselves. */
+struct link {
+    struct link *next, *previous;
+};
+
+static inline void link_init(struct link *link) { link->next = link->previous = link; }
+static inline bool link_alone(const struct link *link) { return link->next == link; }
+
+static inline void link_remove(struct link *link) {
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    link_init(link);
+}
+
+static inline void link_append(struct link *head, struct link *link) {
+    *link = (struct link){head, head->previous};
+    head->previous = head->previous->next = link;
+}
+
+/* A sliding window of items, each at its position in a stream modulo the capacity. */
+struct ring {
+    char *items;
+    uint64_t capacity;
+};
+
+static inline void *ring_at(const struct ring *ring, size_t size, uint64_t position) {
+    return ring->items + (position & (ring->capacity - 1)) * size;
+}
+
+/* Makes room for positions `first` to `last`. New room is zeros. */
+static inline bool ring_reserve(struct ring *ring, size_t size, uint64_t first, uint64_t last) {
+    if (last - first < ring->capacity)
+        return true;
+    struct ring grown = {.capacity = 2};
+    while (grown.capacity <= last - first)
+        grown.capacity *= 2;
+    if (!(grown.items = calloc(grown.capacity, size)))
+        return false;
+    for (uint64_t position = first; position < first + ring->capacity; position++)
+        memcpy(ring_at(&grown, size, position), ring_at(ring, size, position), size);
+    free(ring->items);
+    *ring = grown;
+    return true;
+}
+
+struct fifo {
+    struct ring ring;
+    uint64_t first, end;
+};
+
+static inline bool fifo_empty(const struct fifo *fifo) { return fifo->first == fifo->end; }
+
+/* Returns room for a new last item, or NULL when memory is short. */
+static inline void *fifo_push(struct fifo *fifo, size_t size) {
+    if (!ring_reserve(&fifo->ring, size, fifo->first, fifo->end))
+        return NULL;
+    return ring_at(&fifo->ring, size, fifo->end++);
+}
+
+static inline void *fifo_pop(struct fifo *fifo, size_t size) {
+    return fifo_empty(fifo) ? NULL : ring_at(&fifo->ring, size, fifo->first++);
+}
+
+/* A hash table whose entries live inside their owners. */
+struct entry {
+    uint64_t key;
+    struct entry *next;
+};
+
+struct table {
+    struct entry **buckets;
+    size_t capacity, count;
+};
+
+static inline struct entry **table_bucket(const struct table *table, uint64_t key) {
+    return &table->buckets[((key ^ key >> 29) * 0x9E3779B97F4A7C15u >> 32) & (table->capacity - 1)];
+}
+
+static inline struct entry *table_find(const struct table *table, uint64_t key) {
+    struct entry *entry = table->count ? *table_bucket(table, key) : NULL;
+    while (entry && entry->key != key)
+        entry = entry->next;
+    return entry;
+}
+
+static inline void table_link(struct table *table, struct entry *entry) {
+    struct entry **bucket = table_bucket(table, entry->key);
+    entry->next = *bucket;
+    *bucket = entry;
+    table->count++;
+}
+
+static inline bool table_add(struct table *table, struct entry *entry) {
+    if (table->count == table->capacity) {
+        struct table grown = {.capacity = table->capacity ? 2 * table->capacity : 16};
+        if (!(grown.buckets = calloc(grown.capacity, sizeof *grown.buckets)))
+            return false;
+        for (size_t i = 0; i < table->capacity; i++)
+            for (struct entry *moved; (moved = table->buckets[i]);) {
+                table->buckets[i] = moved->next;
+                table_link(&grown, moved);
+            }
+        free(table->buckets);
+        *table = grown;
+    }
+    table_link(table, entry);
+    return true;
+}
+
+static inline void table_remove(struct table *table, struct entry *entry) {
+    struct entry **place = table_bucket(table, entry->key);
+    while (*place != entry)
+        place = &(*place)->next;
+    *place = entry->next;
+    table->count--;
+}
+
+/* A binary heap of alarms, soonest at place 1. Place 0 means that an alarm is not set. */
+struct alarm {
+    uint64_t due_ns;
+    size_t place;
+};
+
+struct heap {
+    struct alarm **alarms;
+    size_t capacity, count;
+};
+
+static inline bool heap_reserve(struct heap *heap, size_t count) {
+    if (count < heap->capacity)
+        return true;
+    struct alarm **grown = realloc(heap->alarms, 2 * (count + 1) * sizeof *grown);
+    if (grown)
+        *heap = (struct heap){grown, 2 * (count + 1), heap->count};
+    return grown;
+}
+
+static inline void heap_put(struct heap *heap, struct alarm *alarm, size_t place) {
+    heap->alarms[alarm->place = place] = alarm;
+}
+
+static inline void heap_settle(struct heap *heap, struct alarm *alarm, size_t place) {
+    struct alarm **alarms = heap->alarms;
+    for (; place > 1 && alarm->due_ns < alarms[place / 2]->due_ns; place /= 2)
+        heap_put(heap, alarms[place / 2], place);
+    for (size_t child; (child = 2 * place) <= heap->count; place = child) {
+        child += child < heap->count && alarms[child + 1]->due_ns < alarms[child]->due_ns;
+        if (alarms[child]->due_ns >= alarm->due_ns)
+            break;
+        heap_put(heap, alarms[child], place);
+    }
+    heap_put(heap, alarm, place);
+}
+
+static inline void heap_set(struct heap *heap, struct alarm *alarm, uint64_t due_ns) {
+    alarm->due_ns = due_ns;
+    heap_settle(heap, alarm, alarm->place ? alarm->place : ++heap->count);
+}
+
+static inline void heap_cancel(struct heap *heap, struct alarm *alarm) {
+    if (!alarm->place)
+        return;
+    struct alarm *last = heap->alarms[heap->count--];
+    if (last != alarm)
+        heap_settle(heap, last, alarm->place);
+    alarm->place = 0;
+}
+
+#endif

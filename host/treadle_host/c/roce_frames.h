@@ -1,0 +1,75 @@
+/* RoCEv2 frames: writing them, reading them from behind INT, and their ICRC. */
+#ifndef TREADLE_ROCE_FRAMES_H
+#define TREADLE_ROCE_FRAMES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "engine.h"
+#include "roce.h"
+#include "roce_algorithm.h"
+
+enum roce_opcode {
+    SEND_FIRST = 0x00,
+    SEND_MIDDLE = 0x01,
+    SEND_LAST = 0x02,
+    SEND_ONLY = 0x04,
+    ACKNOWLEDGE = 0x11,
+    CONGESTION_NOTIFICATION = 0x81,
+};
+
+enum {
+    ROCE_HEADER_BYTES = 54, /* through the BTH */
+    ICRC_BYTES = 4,
+    AETH_BYTES = 4,
+    SELECTIVE_ACK_BYTES = 8, /* the PSN and the IPv4 id of a packet that came beyond a gap */
+    CNP_BODY_BYTES = 16,
+    HOP_BYTES = 24, /* node, queue, egress time and load: what HPCC's watchlist entry asks for */
+    SYNDROME_ACK = 0x1F, /* with no credit count */
+    SYNDROME_SEQUENCE_NAK = 0x60,
+    PSN_MASK = 0xFFFFFF,
+    INITIAL_TTL = 64,
+};
+
+struct roce_packet {
+    enum roce_opcode opcode;
+    uint32_t peer_ip, queue_pair, psn;
+    uint16_t source_port;
+    uint16_t serial; /* the IPv4 id: a queue pair numbers every transmission, repeats too */
+    bool wants_ack;
+    uint32_t body_bytes; /* between the BTH and the padding */
+
+    /* Only in a packet that was read. */
+    bool marked;
+    uint8_t ttl;
+    const uint8_t *body, *hops;
+    uint32_t hop_count;
+};
+
+enum roce_reading { FRAME_GOOD, FRAME_FOREIGN, FRAME_BAD };
+
+/* Writes the headers, and returns the whole frame's length. */
+uint32_t roce_write_headers(uint8_t *data, const struct roce_config *, const struct roce_packet *);
+enum roce_reading roce_read(const struct engine_frame *, const struct roce_config *,
+                            struct roce_packet *);
+struct roce_hop roce_read_hop(const uint8_t *hop, const struct roce_config *);
+
+static inline uint32_t load16(const uint8_t *at) { return (uint32_t)at[0] << 8 | at[1]; }
+static inline uint32_t load32(const uint8_t *at) { return load16(at) << 16 | load16(at + 2); }
+
+static inline void store16(uint8_t *at, uint32_t value) {
+    at[0] = (uint8_t)(value >> 8);
+    at[1] = (uint8_t)value;
+}
+
+static inline void store32(uint8_t *at, uint32_t value) {
+    store16(at, value >> 16);
+    store16(at + 2, value);
+}
+
+/* How far a 24-bit PSN lies ahead of a position in the stream: negative if behind. */
+static inline int32_t psn_ahead(uint32_t psn, uint64_t position) {
+    return (int32_t)((psn - (uint32_t)position) << 8) >> 8;
+}
+
+#endif

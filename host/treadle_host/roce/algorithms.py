@@ -1,0 +1,132 @@
+"""Congestion-control algorithms: each is a C file and its parameters. See `c/roce_algorithm.h`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cffi
+
+from treadle_core.cbuild import build_library
+from treadle_core.documents import suggestion
+from treadle_core.errors import TreadleError
+
+C_FOLDER = Path(__file__).parent.parent / "c"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """An algorithm with a set of parameters, and what it needs of the receiver and the fabric."""
+
+    name: str
+    source: Path | None
+    """`NAME.c`, which defines `roce_algorithm_NAME`. None is no control at all."""
+    parameters: Mapping[str, float] = field(default_factory=dict)
+    """In the order in which the C file reads them."""
+    ack_every: int = 1
+    cnp_gap_ns: int = 50_000
+    needs_int: bool = False
+    """Whether the fabric must deliver each data packet's INT stack to the NIC."""
+
+    def tuned(self, changes: Mapping[str, float]) -> "Algorithm":
+        """Return this algorithm with some of its parameters changed."""
+        for name in changes:
+            if name not in self.parameters:
+                hint = suggestion(name, self.parameters)
+                raise TreadleError(f"{self.name} has no parameter {name!r}{hint}")
+        return replace(self, parameters={**self.parameters, **changes})
+
+    @property
+    def address(self) -> int:
+        """Where its `struct roce_algorithm` is, once compiled. 0 is no control."""
+        return _load(self.source)[0] if self.source else 0
+
+
+@cache
+def _load(source: Path) -> tuple[int, Any]:
+    """Return the address, and the library that must stay open for it."""
+    symbol = f"roce_algorithm_{source.stem}"
+    if not (symbol.isascii() and symbol.isidentifier()):
+        raise TreadleError(f"{source}: name an algorithm's file with letters, digits and _ only")
+    if not source.is_file():
+        raise TreadleError(f"cannot read the algorithm {source}: no such file")
+    ffi = cffi.FFI()
+    ffi.cdef(f"extern char {symbol};")
+    path = build_library(symbol, [source], include_dirs=[C_FOLDER], flags=["-lm"])
+    try:
+        library: Any = ffi.dlopen(str(path))
+        return int(ffi.cast("uintptr_t", ffi.addressof(library, symbol))), library
+    except OSError as error:
+        raise TreadleError(f"{source} cannot be loaded: {error}") from None
+    except (AttributeError, KeyError):
+        raise TreadleError(f"{source} must define `const struct roce_algorithm {symbol}`") from None
+
+
+NONE = Algorithm(name="none", source=None, ack_every=16)
+
+DCQCN = Algorithm(
+    name="dcqcn",
+    source=C_FOLDER / "algorithms/dcqcn.c",
+    parameters={
+        "gain": 1 / 256,
+        "fast_recovery_steps": 5,
+        "cut_interval_ns": 0,  # the receiver's gap between CNPs already sets it
+        "alpha_interval_ns": 55_000,
+        "increase_interval_ns": 55_000,
+        "increase_bytes": 10_000_000,
+        "increase_bps": 40e6,
+        "hyper_increase_bps": 200e6,
+        "increase_per_rate_bps": 0,  # if set, the two increases are for a line of this rate
+        "min_rate_bps": 100e6,
+        "every_cut_sets_target": 1,
+    },
+    ack_every=16,
+)
+
+# The vendor-like set that HPCC's authors simulate: quick cuts and slow increases.
+DCQCN_VENDOR = replace(DCQCN, name="dcqcn-vendor", cnp_gap_ns=1000).tuned(
+    {
+        "fast_recovery_steps": 1,
+        "cut_interval_ns": 4000,
+        "alpha_interval_ns": 1000,
+        "increase_interval_ns": 300_000,
+        "increase_bytes": 0,
+        "increase_bps": 5e6,
+        "hyper_increase_bps": 50e6,
+        "increase_per_rate_bps": 25e9,
+        "every_cut_sets_target": 0,
+    }
+)
+
+HPCC = Algorithm(
+    name="hpcc",
+    source=C_FOLDER / "algorithms/hpcc.c",
+    parameters={
+        "target_utilisation": 0.95,
+        "max_stage": 5,
+        "increase_bytes": 80,
+        "min_rate_bps": 100e6,
+    },
+    needs_int=True,
+)
+
+SWIFT = Algorithm(
+    name="swift",
+    source=C_FOLDER / "algorithms/swift.c",
+    parameters={
+        "base_target": 1.0,  # in base RTTs, as are the next two
+        "target_per_switch": 0.1,
+        "scaling_range": 5.0,
+        "scaling_min_window": 0.1,  # in packets, as are the other windows
+        "scaling_max_window": 100,
+        "increase": 1.0,
+        "beta": 0.8,
+        "max_decrease": 0.5,
+        "min_window": 0.01,
+    },
+)
+
+ALGORITHMS: Mapping[str, Algorithm] = {
+    each.name: each for each in (NONE, DCQCN, DCQCN_VENDOR, HPCC, SWIFT)
+}
