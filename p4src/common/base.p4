@@ -46,7 +46,14 @@ enum bit<8> DropReason {
     FORGED           = 5,
     TTL_EXPIRED      = 6,
     NO_ROUTE         = 7,
-    QUEUE_FULL       = 8
+    QUEUE_FULL       = 8,
+
+    // Aggregation.
+    NOT_IN_TREE            = 32,
+    STALE_EPOCH            = 33,
+    SLOT_OUT_OF_RANGE      = 34,
+    STALE_ROUND            = 35,
+    DUPLICATE_CONTRIBUTION = 36
 }
 
 header ethernet_h {

@@ -4,6 +4,7 @@
 #ifndef TREADLE_PACKET_P4
 #define TREADLE_PACKET_P4
 
+#include "../common/aggregation.p4"
 #include "../common/base.p4"
 #include "../common/liveness.p4"
 #include "../common/telemetry.p4"
@@ -28,6 +29,11 @@ const bit<32> INSTANCE_RECIRCULATED  = 4;
 header ipv4_options_h { varbit<320> data; }
 header int_stack_h    { varbit<(32 * INT_MAX_STACK_WORDS)> data; }
 
+// 64 lanes, which make the widest field that BMv2 allows.
+typedef bit<2048> lanes_t;
+header lanes_h      { lanes_t lanes; }
+header half_lanes_h { bit<1024> lanes; }
+
 struct headers_t {
     packet_out_h   packet_out;
     packet_in_h    packet_in;
@@ -47,6 +53,13 @@ struct headers_t {
     link_report_h  link_report;
 
     arp_h          arp;
+
+    aggregation_h  aggregation;
+    half_lanes_h   half_lanes;
+    lanes_h        lanes3;
+    lanes_h        lanes2;
+    lanes_h        lanes1;
+    lanes_h        lanes0;
 
     ipv4_h         ipv4;
     ipv4_options_h ipv4_options;

@@ -6,7 +6,7 @@
 
 #include "packet.p4"
 
-error { BadIpv4Header, BadIntHeader }
+error { BadAggregationHeader, BadIpv4Header, BadIntHeader }
 
 parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
                      inout standard_metadata_t standard) {
@@ -28,6 +28,7 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
             ETHERTYPE_IPV4:  ipv4;
             ETHERTYPE_ARP:   arp;
             ETHERTYPE_EVENT: event;
+            ETHERTYPE_AGGREGATION: aggregation;
             default:         accept;
         }
     }
@@ -47,6 +48,31 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state arp {
         packet.extract(hdr.arp);
+        transition accept;
+    }
+
+    state aggregation {
+        packet.extract(hdr.aggregation);
+        transition select(hdr.aggregation.direct, hdr.aggregation.kind, hdr.aggregation.size) {
+            (1, _, _):                            ipv4;
+            (0, AggregationKind.CONTRIBUTION, 1): half_lanes;
+            (0, AggregationKind.CONTRIBUTION, 2): lanes0;
+            (0, AggregationKind.CONTRIBUTION, 4): lanes1;
+            (0, AggregationKind.CONTRIBUTION, 6): lanes2;
+            (0, AggregationKind.CONTRIBUTION, 8): lanes3;
+            (0, AggregationKind.CONTRIBUTION, _): bad_aggregation;
+            default:                              accept;
+        }
+    }
+
+    state half_lanes { packet.extract(hdr.half_lanes); transition accept; }
+    state lanes3     { packet.extract(hdr.lanes3);     transition lanes2; }
+    state lanes2     { packet.extract(hdr.lanes2);     transition lanes1; }
+    state lanes1     { packet.extract(hdr.lanes1);     transition lanes0; }
+    state lanes0     { packet.extract(hdr.lanes0);     transition accept; }
+
+    state bad_aggregation {
+        verify(false, error.BadAggregationHeader);
         transition accept;
     }
 

@@ -7,6 +7,7 @@
 #include <core.p4>
 #include <v1model.p4>
 
+#include "aggregation.p4"
 #include "arp.p4"
 #include "liveness.p4"
 #include "parser.p4"
@@ -19,6 +20,9 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
                        inout standard_metadata_t standard) {
     apply {
         IngressPort.apply(hdr, meta, standard);
+        if (hdr.aggregation.isValid() && meta.drop_reason == DropReason.NONE) {
+            Aggregation.apply(hdr, meta, standard);
+        }
         if (meta.drop_reason != DropReason.NONE) {
             // Nothing more to learn from it.
         } else if (hdr.ipv4.isValid()) {
@@ -30,7 +34,7 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
             LivenessIngress.apply(hdr, meta, standard);
         } else if (hdr.arp.isValid()) {
             Arp.apply(hdr, meta, standard);
-        } else {
+        } else if (!hdr.aggregation.isValid()) {
             meta.drop_reason = DropReason.UNKNOWN_PROTOCOL;
         }
         Drop.apply(meta, standard);

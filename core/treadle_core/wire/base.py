@@ -45,6 +45,12 @@ class DropReason(IntEnum):
     NO_ROUTE = 7
     QUEUE_FULL = 8
 
+    NOT_IN_TREE = 32
+    STALE_EPOCH = 33
+    SLOT_OUT_OF_RANGE = 34
+    STALE_ROUND = 35
+    DUPLICATE_CONTRIBUTION = 36
+
 
 ETHERNET = Layout("ethernet_h", destination=48, source=48, ether_type=16)
 IPV4 = Layout(

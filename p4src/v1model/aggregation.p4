@@ -1,0 +1,218 @@
+/*
+ * Adds a job's vectors on their way up a tree, and copies the result on its way down.
+ *
+ * A slot has two copies, which even and odd rounds use in turn. A rank starts a round only when it
+ * has the result of the one before, so a copy is overwritten only when nobody needs it any more.
+ *
+ *   the packet's round is   a contribution                      a query
+ *   newer than the copy's   overwrites it                       gets RESEND
+ *   equal, child unseen     is added                            gets RESEND
+ *   equal, child seen       reads the copy, if it is complete   climbs, if it is complete
+ *   older                   is dropped                          is dropped
+ *
+ * A complete copy goes to the parent as one contribution. Switches keep no timers, and nothing ever
+ * clears a register: a copy from another epoch counts as older than any round.
+ */
+#ifndef TREADLE_AGGREGATION_P4
+#define TREADLE_AGGREGATION_P4
+
+#include "liveness.p4"
+#include "packet.p4"
+
+const bit<32> AGGREGATION_SLOTS  = 2048;
+const bit<32> AGGREGATION_COPIES = 2 * AGGREGATION_SLOTS;
+
+const mac_t BROADCAST_MAC = 0xFFFFFFFFFFFF;
+
+#define FOUR_TIMES(bits) (bits ++ bits ++ bits ++ bits)
+const lanes_t LANE_TOPS = FOUR_TIMES(FOUR_TIMES(FOUR_TIMES(32w0x80000000)));
+const lanes_t LANE_RESTS = ~LANE_TOPS;
+
+enum bit<2> LaneStep { WRITE = 0, ADD = 1, MAX = 2, READ = 3 }
+
+@name(".aggregation_lanes") register<lanes_t>(4 * AGGREGATION_COPIES) aggregation_lanes;
+
+// Combines 64 lanes with those in a register, and leaves the outcome in both.
+control CombineLanes(inout lanes_t lanes, in bit<32> index, in LaneStep step) {
+    lanes_t held;
+
+    apply {
+        if (step == LaneStep.READ) {
+            aggregation_lanes.read(lanes, index);
+        } else {
+            if (step == LaneStep.ADD) {
+                // Without their top bits, lanes cannot carry into each other.
+                aggregation_lanes.read(held, index);
+                lanes = ((lanes & LANE_RESTS) + (held & LANE_RESTS)) ^ ((lanes ^ held) & LANE_TOPS);
+            } else if (step == LaneStep.MAX) {
+                // A lane of the difference keeps its top bit where `held` is the larger.
+                aggregation_lanes.read(held, index);
+                held = (held | LANE_TOPS) - (lanes & LANE_RESTS);
+                lanes = lanes + (held & ((held & LANE_TOPS) - ((held & LANE_TOPS) >> 31)));
+            }
+            aggregation_lanes.write(index, lanes);
+        }
+    }
+}
+
+control CombinePayload(inout headers_t hdr, in bit<32> copy, in LaneStep step) {
+    CombineLanes() combine;
+
+    apply {
+        if (hdr.half_lanes.isValid()) {
+            hdr.lanes0 = { (lanes_t)hdr.half_lanes.lanes };
+        }
+        combine.apply(hdr.lanes0.lanes, 4 * copy, step);
+        if (hdr.half_lanes.isValid()) {
+            hdr.half_lanes.lanes = (bit<1024>)hdr.lanes0.lanes;
+            hdr.lanes0.setInvalid();
+        }
+        if (hdr.lanes1.isValid()) { combine.apply(hdr.lanes1.lanes, 4 * copy + 1, step); }
+        if (hdr.lanes2.isValid()) { combine.apply(hdr.lanes2.lanes, 4 * copy + 2, step); }
+        if (hdr.lanes3.isValid()) { combine.apply(hdr.lanes3.lanes, 4 * copy + 3, step); }
+    }
+}
+
+// Records a contribution or a query in its copy. The packet goes on, unless it gets a drop reason.
+control AggregationSlot(inout headers_t hdr, inout metadata_t meta, in bit<32> copy,
+                        in port_set_t child, in port_set_t children, out bool was_seen) {
+    @name(".aggregation_epochs") register<bit<32>>(AGGREGATION_COPIES) epochs;
+    @name(".aggregation_rounds") register<bit<32>>(AGGREGATION_COPIES) rounds;
+    @name(".aggregation_sizes")  register<bit<8>>(AGGREGATION_COPIES) sizes;
+    @name(".aggregation_seen")   register<port_set_t>(AGGREGATION_COPIES) seen_children;
+
+    apply {
+        bit<32> epoch;
+        bit<32> round;
+        bit<8> size;
+        port_set_t seen;
+        epochs.read(epoch, copy);
+        rounds.read(round, copy);
+        sizes.read(size, copy);
+        seen_children.read(seen, copy);
+
+        bit<32> ahead = epoch == hdr.aggregation.epoch ? hdr.aggregation.round - round : 1;
+        if (ahead != 0) {
+            seen = 0;
+        }
+        was_seen = seen & child != 0;
+
+        if (ahead[31:31] == 1) {
+            meta.drop_reason = DropReason.STALE_ROUND;
+        } else if (hdr.aggregation.kind == AggregationKind.QUERY) {
+            if (was_seen && seen != children) {
+                meta.drop_reason = DropReason.ABSORBED;
+            }
+        } else if (ahead == 0 && size != hdr.aggregation.size) {
+            // A longer packet would read what the slot's last owner left behind.
+            meta.drop_reason = DropReason.MALFORMED;
+        } else if (was_seen && seen != children) {
+            meta.drop_reason = DropReason.DUPLICATE_CONTRIBUTION;
+        } else {
+            LaneStep step = LaneStep.ADD;
+            if (ahead != 0) {
+                step = LaneStep.WRITE;
+                epochs.write(copy, hdr.aggregation.epoch);
+                rounds.write(copy, hdr.aggregation.round);
+                sizes.write(copy, hdr.aggregation.size);
+            } else if (was_seen) {
+                step = LaneStep.READ;
+            } else if (hdr.aggregation.operation == AggregationOperation.MAX) {
+                step = LaneStep.MAX;
+            }
+            CombinePayload.apply(hdr, copy, step);
+            seen_children.write(copy, seen | child);
+            if (seen | child != children) {
+                meta.drop_reason = DropReason.ABSORBED;
+            }
+        }
+    }
+}
+
+control Aggregation(inout headers_t hdr, inout metadata_t meta,
+                    inout standard_metadata_t standard) {
+    @name(".aggregation_traffic") direct_counter(CounterType.packets_and_bytes) traffic;
+
+    bit<32>    tree_epoch = 0;
+    bit<16>    tree_first_slot = 0;
+    bit<16>    tree_slots = 0;
+    port_set_t tree_children = 0;
+    port_t     tree_parent = 0;  // 0 at the root
+    bit<16>    tree_group = 0;
+
+    @name(".aggregate")
+    action aggregate(bit<32> epoch, bit<16> first_slot, bit<16> slots, port_set_t children,
+                     port_t parent, bit<16> group) {
+        tree_epoch = epoch;
+        tree_first_slot = first_slot;
+        tree_slots = slots;
+        tree_children = children;
+        tree_parent = parent;
+        tree_group = group;
+    }
+
+    @name(".aggregation_trees")
+    table trees {
+        key = {
+            hdr.aggregation.job    : exact @name("job");
+            hdr.aggregation.stripe : exact @name("stripe");
+        }
+        actions = { aggregate; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = 4096;
+    }
+
+    apply {
+        if (hdr.aggregation.direct == 1 && meta.in_role == Role.SWITCH) {
+            return;  // its first leaf has checked it
+        }
+        trees.apply();
+        AggregationKind kind = hdr.aggregation.kind;
+        port_set_t child = PORT_BIT(standard.ingress_port) & tree_children;
+        bool climbs = kind == AggregationKind.CONTRIBUTION || kind == AggregationKind.QUERY;
+        bool from_parent = tree_parent != 0 && standard.ingress_port == tree_parent;
+
+        if (meta.in_role == Role.NONE || (child == 0 && !from_parent)) {
+            meta.drop_reason = DropReason.NOT_IN_TREE;
+        } else if (hdr.aggregation.direct == 1) {
+            // It is for Routing.
+        } else if (hdr.aggregation.epoch != tree_epoch) {
+            meta.drop_reason = DropReason.STALE_EPOCH;
+        } else if (climbs == from_parent) {
+            meta.drop_reason = DropReason.FORGED;
+        } else if (hdr.aggregation.slot >= tree_slots) {
+            meta.drop_reason = DropReason.SLOT_OUT_OF_RANGE;
+        } else {
+            if (climbs) {
+                bool was_seen;
+                bit<16> slot = tree_first_slot + hdr.aggregation.slot;
+                AggregationSlot.apply(hdr, meta, (bit<32>)(slot ++ hdr.aggregation.round[0:0]),
+                                      child, tree_children, was_seen);
+                if (meta.drop_reason != DropReason.NONE) {
+                    return;
+                }
+                hdr.aggregation.path = hdr.aggregation.path[23:0] ++ standard.ingress_port[7:0];
+                if (kind == AggregationKind.QUERY && (!was_seen || tree_parent == 0)) {
+                    kind = AggregationKind.RESEND;
+                } else if (tree_parent != 0) {
+                    standard.egress_spec = tree_parent;
+                    return;
+                } else {
+                    kind = was_seen ? AggregationKind.ANSWER : AggregationKind.RESULT;
+                }
+                hdr.aggregation.kind = kind;
+                hdr.ethernet.destination = BROADCAST_MAC;
+                hdr.ethernet.source = FABRIC_MAC;
+            }
+            if (kind == AggregationKind.RESULT) {
+                standard.mcast_grp = tree_group;
+            } else {
+                standard.egress_spec = (port_t)hdr.aggregation.path[7:0];
+                hdr.aggregation.path = hdr.aggregation.path >> 8;
+            }
+        }
+    }
+}
+
+#endif
