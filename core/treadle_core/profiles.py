@@ -36,6 +36,13 @@ class Profile:
     max_group_nodes: int = 65_536
     """A node is one distinct replica id in a group."""
 
+    aggregation_slots: int = 2048
+    """On each switch, for all its jobs."""
+    aggregation_lanes: int = 256
+    """The 32-bit elements in a packet: one of `wire.aggregation.PACKET_LANES`."""
+    aggregation_children: int = 255
+    """How many children one slot can wait for."""
+
     def depth_of(self, size_bytes: int, packet_bytes: int) -> int:
         """Return the queue depth, in this target's unit, of `size_bytes` of such packets."""
         return -(-size_bytes // (self.cell_bytes or packet_bytes))

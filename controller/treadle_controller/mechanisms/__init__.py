@@ -1,5 +1,6 @@
 """Treadle's mechanisms, in the order in which a switch gets their entries."""
 
+from treadle_controller.mechanisms.aggregation import Aggregation
 from treadle_controller.mechanisms.liveness import Liveness
 from treadle_controller.mechanisms.ports import Ports
 from treadle_controller.mechanisms.routing import HostRoutes, Routing
@@ -12,4 +13,5 @@ MECHANISMS: tuple[Mechanism, ...] = (
     Routing(),
     Telemetry(),
     Liveness(),
+    Aggregation(),
 )

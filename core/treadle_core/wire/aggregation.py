@@ -1,7 +1,10 @@
-"""The aggregation header."""
+"""The aggregation header, and the grant through which the planner and the hosts agree."""
 
+from collections.abc import Mapping
 from enum import IntEnum
+from typing import Any, NamedTuple
 
+from treadle_core.wire.base import ETHERNET
 from treadle_core.wire.layout import Layout
 
 ETHERTYPE_AGGREGATION = 0x88B5
@@ -10,6 +13,9 @@ LANES_PER_SIZE = 32
 """The unit of the header's `size`."""
 PACKET_LANES = (32, 64, 128, 192, 256)
 """The numbers of lanes that a packet may carry."""
+
+SLOTS_OPTION = "aggregation_slots"
+"""A job's option: how many slots it wants. With 0, it adds on its hosts."""
 
 
 class AggregationKind(IntEnum):
@@ -44,3 +50,24 @@ AGGREGATION = Layout(
     size=8,
     path=32,
 )
+
+
+class AggregationGrant(NamedTuple):
+    """What the controller has set aside for a job's all-reduces."""
+
+    lanes: int
+    """In a full packet."""
+    slots: int
+    stripes: int
+    """The number of trees, which share the slots equally. 0 if the hosts add for themselves."""
+    addresses: list[int]
+    """IPv4, by rank."""
+    fallback: str | None
+    """Why the hosts add for themselves, if they do."""
+    switches: Mapping[str, Any]
+    """The planner's record of each switch's part."""
+
+
+def frame_bytes(lanes: int) -> int:
+    """Return the length of a frame that carries `lanes` on a tree, without its FCS."""
+    return ETHERNET.size + AGGREGATION.size + 4 * lanes

@@ -1,0 +1,174 @@
+"""The trees, slots and groups that the controller gives to jobs."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from treadle_controller.controller import Controller
+from treadle_controller.entries import MulticastGroup
+from treadle_controller.fabric import FabricSpec, build_fabric, leaf_spine
+from treadle_controller.jobs import Application
+from treadle_controller.mechanisms.aggregation import Aggregation
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_controller.trees import find_trees
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import VIRTUAL
+from treadle_core.program import treadle_program
+from treadle_core.wire.aggregation import AggregationGrant
+
+LEAF_SPINE = build_fabric(leaf_spine())
+FAT_TREE = build_fabric(FabricSpec(generate={"kind": "fat-tree", "leaves": 2}))
+
+
+def controller_of(fabric=LEAF_SPINE, **profile):
+    state = State(fabric, replace(VIRTUAL, **profile))
+    return Controller(state, Schema(treadle_program().p4info), [Aggregation()])
+
+
+def join(controller, name, hosts, **options):
+    for rank, host in enumerate(hosts):
+        endpoint = controller.state.fabric.endpoint(host)
+        controller.join(Application(name, rank, len(hosts), endpoint, options=options))
+    return grant_of(controller, name)
+
+
+def grant_of(controller, name):
+    return AggregationGrant(**controller.roster(name).job.grants["aggregation"])
+
+
+def trees_of(fabric, hosts, down=(), drained=()):
+    links = frozenset(link for pair in down for link in fabric.links_between(*pair))
+    state = State(fabric, VIRTUAL, links, frozenset(drained))
+    return find_trees(state, map(fabric.endpoint, hosts), 16, 1)
+
+
+def roots(trees):
+    return sorted(name for tree in trees for name, branch in tree.items() if not branch.parent)
+
+
+def hosts_below(fabric, tree, name):
+    for port in map(fabric.switches[name].port_at.get, tree[name].children):
+        if port.endpoint:
+            yield port.endpoint.name
+        else:
+            assert tree[port.peer.node].parent == port.peer.port
+            yield from hosts_below(fabric, tree, port.peer.node)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "expected"),
+    [
+        (["h1", "h2"], ["leaf1"]),
+        (["h1", "h3"], ["spine1", "spine2"]),
+        (["h1", "h3", "h8"], ["core1", "core2", "core3", "core4"]),
+    ],
+)
+def test_the_roots_are_all_the_lowest_switches_above_the_job(hosts, expected):
+    assert roots(trees_of(FAT_TREE, hosts)) == expected
+
+
+def test_a_dead_link_or_a_drained_spine_takes_a_root_away():
+    assert roots(trees_of(LEAF_SPINE, ["h1", "h3"], down=[("leaf1", "spine1")])) == ["spine2"]
+    assert roots(trees_of(LEAF_SPINE, ["h1", "h3"], drained=["spine2"])) == ["spine1"]
+
+
+def test_a_link_that_the_job_does_not_use_leaves_its_trees_alone():
+    hosts = ["h1", "h3"]
+    assert trees_of(LEAF_SPINE, hosts, down=[("leaf4", "spine1")]) == trees_of(LEAF_SPINE, hosts)
+
+
+def test_leaves_with_no_spine_in_common_are_joined_through_a_third_leaf():
+    down = [("leaf1", "spine1"), ("leaf2", "spine2")]
+    (tree,) = trees_of(LEAF_SPINE, ["h1", "h3"], down)
+    assert len(tree) == 5
+
+
+def test_two_leaves_back_to_back_make_a_tree():
+    fabric = build_fabric(FabricSpec(generate={"kind": "back-to-back"}))
+    assert roots(trees_of(fabric, ["h1", "h3"])) == ["leaf1"]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(
+    st.sets(st.sampled_from(sorted(FAT_TREE.endpoints)), min_size=1),
+    st.sets(st.sampled_from([link for link in FAT_TREE.links if link.a.port]), max_size=6),
+)
+def test_every_tree_reaches_each_host_once_over_links_that_are_up(hosts, down):
+    for tree in trees_of(FAT_TREE, sorted(hosts), [(link.a.node, link.b.node) for link in down]):
+        (root,) = roots([tree])
+        assert sorted(hosts_below(FAT_TREE, tree, root)) == sorted(hosts)
+        for name, branch in tree.items():
+            assert (
+                not branch.parent or FAT_TREE.switches[name].port_at[branch.parent].link not in down
+            )
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.data())
+def test_jobs_that_come_and_go_never_share_a_slot_or_a_group(data):
+    controller = controller_of(FAT_TREE)
+    hosts = st.lists(st.sampled_from(sorted(FAT_TREE.endpoints)), min_size=2, unique=True)
+    for step in range(10):
+        if controller.rosters and data.draw(st.integers(0, 3)) == 0:
+            controller.end_job(data.draw(st.sampled_from(sorted(controller.rosters))))
+        slots = data.draw(st.integers(1, 1500))
+        join(controller, f"job{step}", data.draw(hosts), aggregation_slots=slots)
+        for switch in FAT_TREE.switches:
+            entries = controller.plan.entries(switch)
+            groups = {each.id for each in entries if isinstance(each, MulticastGroup)}
+            slots, users = [], defaultdict(set)
+            for row in (each for each in entries if not isinstance(each, MulticastGroup)):
+                params = dict(row.params)
+                if params["slots"]:
+                    slots += range(params["first_slot"], params["first_slot"] + params["slots"])
+                    users[params["group"]].add(dict(row.match)["job"])
+            assert len(set(slots)) == len(slots)
+            assert max(slots, default=0) < VIRTUAL.aggregation_slots
+            assert users.keys() == groups
+            assert all(len(jobs) == 1 for jobs in users.values())
+
+
+def test_a_job_gets_fewer_slots_then_none_and_takes_them_once_they_are_free():
+    controller = controller_of(aggregation_slots=96)
+    hosts = ["h1", "h3"]
+    assert join(controller, "first", hosts, aggregation_slots=64).slots == 64
+    assert join(controller, "second", hosts, aggregation_slots=64).slots == 32
+    third = join(controller, "third", hosts, aggregation_slots=64)
+    assert (third.stripes, third.fallback) == (0, "leaf1 has too few free slots")
+
+    controller.end_job("first")
+    assert grant_of(controller, "third").fallback is None
+
+
+def test_a_new_job_does_not_move_the_epoch_of_another():
+    controller = controller_of()
+    join(controller, "first", ["h1", "h3"])
+    before = controller.roster("first").job
+    join(controller, "second", ["h2", "h3"])
+    assert controller.roster("first").job == before
+    second = controller.roster("second").job
+    controller.end_job("first")
+    assert controller.roster("second").job == second
+
+
+def test_an_ended_job_leaves_no_entries():
+    controller = controller_of()
+    join(controller, "job", ["h1", "h3"])
+    assert controller.plan.entries("leaf1")
+    controller.end_job("job")
+    assert not any(controller.plan.entries(switch) for switch in LEAF_SPINE.switches)
+
+
+def test_more_children_than_the_target_can_wait_for_means_fallback():
+    grant = join(controller_of(aggregation_children=2), "job", ["h1", "h3", "h5"])
+    assert "more than 2 children" in grant.fallback
+
+
+@pytest.mark.parametrize("slots", [-1, 2049])
+def test_an_impossible_number_of_slots_is_refused(slots):
+    with pytest.raises(TreadleError, match="aggregation_slots must be from 0 to 2048"):
+        join(controller_of(), "job", ["h1", "h3"], aggregation_slots=slots)
