@@ -1,8 +1,12 @@
 """A rank's handle on its job."""
 
 from contextlib import ExitStack
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
+from numpy.typing import ArrayLike, NDArray
+
+from treadle_host.aggregation import DEFAULT_TIMEOUT_S, Aggregator, Compression, Op
 from treadle_host.session import LiveSession, Session
 
 
@@ -23,6 +27,26 @@ class Job:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @cached_property
+    def aggregation(self) -> Aggregator:
+        """The job's slots and counters, and `start`, an all-reduce that does not wait."""
+        return Aggregator(self.session)
+
+    def all_reduce(
+        self,
+        array: ArrayLike,
+        op: Op = "sum",
+        *,
+        compression: Compression | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> NDArray[Any]:
+        """Return the sum or the mean of every rank's `array`, with its shape and type.
+
+        It takes float32, float16, bfloat16 and int32, and every rank gets the same bits. After
+        `timeout` seconds with no progress, it raises an error that names the missing ranks.
+        """
+        return self.aggregation.start(array, op, compression=compression, timeout=timeout).wait()
 
     def close(self) -> None:
         """Leave the job."""

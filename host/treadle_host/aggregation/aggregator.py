@@ -1,0 +1,211 @@
+"""One rank's all-reduces: hands requests and epochs to the engine, and collects the outcomes."""
+
+import warnings
+from contextlib import suppress
+from ipaddress import IPv4Address
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treadle_core.errors import TreadleError
+from treadle_core.jobs import Membership
+from treadle_core.wire.aggregation import AggregationGrant
+from treadle_host.aggregation.errors import FallbackWarning, mismatch_error, timeout_error
+from treadle_host.aggregation.library import library
+from treadle_host.aggregation.numbers import Compression
+from treadle_host.aggregation.request import Op, Request
+from treadle_host.session import Session
+
+DEFAULT_TIMEOUT_S = 60.0
+
+
+class Counters(NamedTuple):
+    """One rank's totals. Bytes are those of whole frames, without the FCS."""
+
+    sent_bytes: int
+    received_bytes: int
+    blocks: int
+    skipped_blocks: int
+    """All zero, or pruned."""
+    queries: int
+    resends: int
+    restarts: int
+    """Of a running all-reduce, in a new epoch."""
+
+
+class AllReduce:
+    """An all-reduce that has started. Leave its input as it is until `wait` returns."""
+
+    def __init__(self, aggregator: "Aggregator", request: Request) -> None:
+        self._aggregator = aggregator
+        self.request = request
+        self.ended_ns: int | None = None
+        """When it ended, on the driver's clock."""
+        self.error: TreadleError | None = None
+
+    def wait(self) -> NDArray[Any]:
+        """Return the result."""
+        self._aggregator.wait_for(self)
+        if self.error:
+            raise self.error
+        return self.request.output
+
+
+class Aggregator:
+    """Runs one all-reduce at a time. The ranks' calls pair up in the order in which they come."""
+
+    def __init__(self, session: Session) -> None:
+        self._ffi, self._c = library()
+        self._session = session
+        self._engine = self._ffi.gc(self._c.aggregation_new(), self._c.aggregation_free)
+        self._driver = session.open_driver(int(self._ffi.cast("uintptr_t", self._engine)))
+        self._membership: Membership | None = None
+        self._running: AllReduce | None = None
+        self._failure: TreadleError | None = None
+        self._warned_of: str | None = None
+        session.listen(self._on_membership)
+        self._on_membership(session.membership)
+        self._driver.listen(self._on_news)
+
+    @property
+    def grant(self) -> AggregationGrant:
+        """The job's slots and stripes or, in `fallback`, why it has none."""
+        return _grant_of(self._session.membership)
+
+    @property
+    def counters(self) -> Counters:
+        """What this rank has sent and received so far."""
+        with self._driver.locked():
+            counters = self._c.aggregation_counters(self._engine)
+            return Counters(*(getattr(counters, name) for name in Counters._fields))
+
+    def start(
+        self,
+        array: ArrayLike,
+        op: Op = "sum",
+        *,
+        compression: Compression | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> AllReduce:
+        """Start what `Job.all_reduce` does, and return without waiting for it."""
+        world_size = len(self._session.membership.job.members)
+        started = AllReduce(self, Request(array, op, compression, timeout, world_size))
+        if world_size == 1:
+            np.copyto(started.request.output, started.request.input)
+            started.ended_ns = self._driver.now_ns()
+            return started
+        self._warn_of_fallback()
+        with self._driver.locked():
+            self._collect()
+            if self._running:
+                raise TreadleError("an all-reduce is still running: wait for it first")
+            if self._failure:
+                raise TreadleError(f"this rank must join its job again, because {self._failure}")
+            self._running = started
+            if not self._c.aggregation_start(self._engine, started.request.struct):
+                self._running = None
+                raise MemoryError
+        return started
+
+    def wait_for(self, started: AllReduce) -> None:
+        """Wait until `started` has ended. If the wait is cut short, abandon it."""
+
+        def has_ended() -> bool:
+            self._collect()
+            if started.ended_ns is None:
+                _ = self._session.membership  # raises once this process has lost its rank
+            return started.ended_ns is not None
+
+        if started.ended_ns is None:
+            try:
+                self._driver.wait(has_ended, None)
+            except BaseException:
+                self._abandon(TreadleError("an all-reduce was interrupted"))
+                raise
+        self._warn_of_fallback()
+
+    def _abandon(self, reason: TreadleError) -> None:
+        with suppress(TreadleError), self._driver.locked():  # a closed driver has let go already
+            self._collect()
+            if self._running:
+                self._c.aggregation_abandon(self._engine)
+                self._failure = reason
+                self._collect()
+
+    def _warn_of_fallback(self) -> None:
+        assert self._membership
+        reason = _grant_of(self._membership).fallback
+        was, self._warned_of = self._warned_of, reason
+        if reason and reason != was:
+            message = f"job {self._membership.job.name} adds on its hosts, because {reason}"
+            warnings.warn(message, FallbackWarning, stacklevel=4)
+
+    def _on_membership(self, membership: Membership) -> None:
+        job, grant = membership.job, _grant_of(membership)
+        addresses = self._ffi.new("uint32_t[]", grant.addresses)
+        setup = {
+            "mac": membership.mac,
+            "round_trip_ns": membership.round_trip_ns,
+            "job": job.id,
+            "epoch": job.epoch,
+            "rank": membership.rank,
+            "world_size": len(job.members),
+            "lanes": grant.lanes,
+            "slots": grant.slots,
+            "stripes": grant.stripes,
+            "addresses": addresses,
+        }
+        with suppress(TreadleError), self._driver.locked():  # the job may just have been closed
+            if self._membership and self._membership.job.epoch >= job.epoch:
+                return
+            if self._membership and self._membership.job.joined != job.joined:
+                self._c.aggregation_on_replaced_rank(self._engine)
+            self._membership = membership
+            struct = self._ffi.new("struct aggregation_setup *", setup)
+            if not self._c.aggregation_set_epoch(self._engine, struct):
+                raise MemoryError
+
+    def _on_news(self) -> None:
+        wished_beyond = None
+        with suppress(TreadleError), self._driver.locked():  # whoever waits gets the error
+            self._collect()
+            if self._membership and self._c.aggregation_take_epoch_wish(self._engine):
+                wished_beyond = self._membership.job.epoch
+        if wished_beyond is not None:
+            self._session.renew(wished_beyond)
+
+    def _collect(self) -> None:
+        """Pass on the engine's outcome, if it has a new one. The driver is locked."""
+        ended, outcome = self._running, self._c.aggregation_outcome(self._engine)
+        if not ended or outcome.state == self._c.AGGREGATION_RUNNING:
+            return
+        if outcome.state == self._c.AGGREGATION_ABANDONED:
+            self._failure = self._failure or self._timeout_error(ended.request.timeout_s)
+        if outcome.has_result:
+            if not outcome.saw_non_finite:  # mixed precision throws such a step away
+                ended.request.keep_residual()
+        elif outcome.state == self._c.AGGREGATION_MISMATCHED:
+            least, most = list(outcome.least), list(outcome.most)
+            ended.error = mismatch_error(least, most, ended.request.struct)
+        else:
+            ended.error = self._failure
+        ended.ended_ns, self._running = self._driver.now_ns(), None
+
+    def _timeout_error(self, timeout_s: float) -> TreadleError:
+        assert self._membership
+        addresses = _grant_of(self._membership).addresses
+        ranks = range(len(addresses))
+        missing = [rank for rank in ranks if not self._c.aggregation_has_heard(self._engine, rank)]
+        return timeout_error(
+            self._membership.job.name,
+            timeout_s,
+            missing,
+            lambda rank: f"rank {rank} ({IPv4Address(addresses[rank])})",
+        )
+
+
+def _grant_of(membership: Membership) -> AggregationGrant:
+    if "aggregation" not in membership.job.grants:
+        raise TreadleError("the controller runs without the aggregation mechanism")
+    return AggregationGrant(**membership.job.grants["aggregation"])

@@ -1,0 +1,90 @@
+"""Checks an all-reduce's arguments, and holds the buffers that the engine works on."""
+
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treadle_core.errors import TreadleError
+from treadle_host.aggregation.library import library
+from treadle_host.aggregation.numbers import ELEMENT_TYPES, Compression
+
+Op = Literal["sum", "mean"]
+
+MAX_ELEMENTS = 2**31 - 1
+_FOREVER_NS = 2**62
+
+
+class Request:
+    """One all-reduce, as `struct aggregation_request` and the arrays that it points to."""
+
+    def __init__(
+        self,
+        array: ArrayLike,
+        op: Op,
+        compression: Compression | None,
+        timeout_s: float,
+        world_size: int,
+    ) -> None:
+        if op not in get_args(Op):
+            raise TreadleError(f"op must be 'sum' or 'mean', not {op!r}")
+        if not timeout_s > 0:
+            raise TreadleError(f"timeout must be above 0 seconds, not {timeout_s!r}")
+        self.input = _as_input(array)
+        self.output = np.empty_like(self.input)
+        self.timeout_s = timeout_s
+        self._compression = compression
+        self._residual = self._next_residual = None
+        if compression:
+            _check_compression(compression, self.input, world_size)
+            self._residual = compression.residual
+            self._next_residual = np.empty(self.input.size, np.float32)
+
+        ffi, _ = library()
+
+        def pointer(buffer: NDArray[Any] | None) -> Any:
+            return ffi.NULL if buffer is None else ffi.cast("void *", buffer.ctypes.data)
+
+        self.struct = ffi.new(
+            "struct aggregation_request *",
+            {
+                "input": pointer(self.input),
+                "output": pointer(self.output),
+                "residual": pointer(self._residual),
+                "next_residual": pointer(self._next_residual),
+                "count": self.input.size,
+                "type": ELEMENT_TYPES.index(self.input.dtype),
+                "mean": op == "mean",
+                "pack": bool(compression and compression.pack16),
+                "prune": compression.prune if compression else 0,
+                "timeout_ns": int(min(timeout_s * 1e9, _FOREVER_NS)),
+            },
+        )
+
+    def keep_residual(self) -> None:
+        """Carry what this request left out over to the next."""
+        if self._compression:
+            self._compression.residual = self._next_residual
+
+
+def _as_input(array: ArrayLike) -> NDArray[Any]:
+    given = np.asarray(array)
+    dtype = given.dtype if given.dtype.isnative else given.dtype.newbyteorder()
+    if dtype not in ELEMENT_TYPES:
+        names = ", ".join(each.name for each in ELEMENT_TYPES)
+        raise TreadleError(f"all_reduce takes {names}, not {dtype.name}: convert it with astype()")
+    if given.size > MAX_ELEMENTS:
+        raise TreadleError(f"all_reduce takes up to {MAX_ELEMENTS:,} elements, not {given.size:,}")
+    return np.require(given, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def _check_compression(compression: Compression, array: NDArray[Any], world_size: int) -> None:
+    compression.check_world_size(world_size)
+    if array.dtype == np.int32:
+        raise TreadleError("compression is for floats; int32 is always sent exactly")
+    residual = compression.residual
+    if residual is not None and residual.size != array.size:
+        raise TreadleError(
+            f"this Compression holds the residual of {residual.size:,} elements, but the array "
+            f"has {array.size:,}: give each tensor its own"
+        )

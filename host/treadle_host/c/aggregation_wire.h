@@ -1,0 +1,45 @@
+/*
+ * The frames of p4src/common/aggregation.p4.
+ */
+#ifndef TREADLE_AGGREGATION_WIRE_H
+#define TREADLE_AGGREGATION_WIRE_H
+
+#include <endian.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "aggregation.h"
+#include "engine.h"
+
+enum { ETHERTYPE_AGGREGATION = 0x88B5, LANES_PER_SIZE = 32, MAX_LANES = 256 };
+
+enum kind { CONTRIBUTION = 1, QUERY, RESULT, ANSWER, RESEND, ROLL_CALL, PRESENT };
+enum operation { OPERATION_SUM, OPERATION_MAX };
+
+/* A lane as it is in a frame: big-endian, at any address. */
+typedef uint32_t lane_t __attribute__((aligned(1), may_alias));
+
+/* A frame in the host's own terms. */
+struct message {
+    enum kind kind;
+    enum operation operation;
+    bool direct;
+    uint32_t peer; /* the other rank, if direct */
+    uint32_t slot; /* among all the job's slots */
+    uint32_t round;
+    uint32_t lanes;
+};
+
+/* The fewest lanes that a switch accepts and that hold `lanes`. */
+static inline uint32_t whole_lanes(uint32_t lanes) {
+    return lanes <= LANES_PER_SIZE ? LANES_PER_SIZE : (lanes + 63) & ~63u;
+}
+
+/* Where a frame's lanes start. */
+lane_t *wire_lanes(const struct engine_frame *, bool direct);
+/* Writes the headers in front of the lanes, and sets the frame's length. */
+void wire_write(struct engine_frame *, const struct message *, const struct aggregation_setup *);
+/* Returns false unless the frame is whole and belongs to this job in this epoch. */
+bool wire_read(const struct engine_frame *, struct message *, const struct aggregation_setup *);
+
+#endif
