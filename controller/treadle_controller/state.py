@@ -17,6 +17,7 @@ class Watch:
     source: str | None = None
     """An address or a prefix, as is `destination`."""
     destination: str | None = None
+    dscp: int | None = None
     protocol: int | None = None
     source_port: int | None = None
     destination_port: int | None = None

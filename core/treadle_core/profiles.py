@@ -18,6 +18,8 @@ class Profile:
     """The unit of queue depth. None means packets."""
     has_events: bool
     """Whether the platform sends P4 ticks, port changes and queue drops."""
+    has_pfc: bool = False
+    """Whether a port that stands idle with a packet waiting is paused, and not merely late."""
 
     hop_latency_ns: int
     """A generous bound on the time through one switch with empty queues."""
@@ -60,7 +62,12 @@ EMBEDDED = Profile(
 
 # The embedded switch again, with no operating system to make a probe late.
 VIRTUAL = replace(
-    EMBEDDED, name="virtual", hop_latency_ns=500, probe_period_ns=100_000, silence_hold_ns=0
+    EMBEDDED,
+    name="virtual",
+    has_pfc=True,
+    hop_latency_ns=500,
+    probe_period_ns=100_000,
+    silence_hold_ns=0,
 )
 
 BMV2 = Profile(

@@ -6,10 +6,12 @@
 
 #include "../common/aggregation.p4"
 #include "../common/base.p4"
+#include "../common/congestion.p4"
 #include "../common/liveness.p4"
 #include "../common/telemetry.p4"
 
 // Ports with no cable.
+const port_t PORT_NOTICES = 507;  // where egress sends ingress its news of a queue
 const port_t PORT_PACER = 508;  // a slow loop that turns one seed packet into ticks
 const port_t PORT_EVENT = 509;
 const port_t PORT_CPU   = 510;
@@ -17,10 +19,12 @@ const port_t PORT_CPU   = 510;
 // Clone sessions.
 const bit<32> SESSION_CPU     = 1;
 const bit<32> SESSION_REPORTS = 2;
+const bit<32> SESSION_NOTICES = 3;
 
 // Field lists: what a clone or a recirculated packet keeps of its metadata.
 const bit<8> KEEP_NOTHING = 0;
 const bit<8> KEEP_REPORT  = 1;
+const bit<8> KEEP_NOTICE  = 2;
 
 // Values of standard_metadata.instance_type.
 const bit<32> INSTANCE_INGRESS_CLONE = 1;
@@ -47,6 +51,7 @@ struct headers_t {
     int_long_h     report_time;
 
     ethernet_h     ethernet;
+    isolation_h    isolation;
 
     event_h        event;
     probe_h        probe;
@@ -96,7 +101,19 @@ struct metadata_t {
     bit<16>    entropy;    // the transport ports, folded
     bit<32>    flow_hash;  // the same on every switch, with INT or without
     bit<32>    hash_salt;  // different on every switch
+    bit<32>    flowlet;    // varies the path of a flow's bursts
     DropReason drop_reason;
+
+    bool       is_flow;       // it may be isolated and marked
+    bool       is_messenger;  // it may cause an isolation message
+    bool       marked;
+    bit<32>    recent_bytes;  // of its flow
+    bit<32>    stamp;
+
+    @field_list(KEEP_NOTICE) bit<8>  notice_kind;
+    @field_list(KEEP_NOTICE) bit<1>  notice_filling;
+    @field_list(KEEP_NOTICE) port_t  notice_port;
+    @field_list(KEEP_NOTICE) bit<32> notice_value;
 
     @field_list(KEEP_REPORT) port_t  report_ingress_port;
     @field_list(KEEP_REPORT) port_t  report_egress_port;
@@ -105,5 +122,9 @@ struct metadata_t {
     @field_list(KEEP_REPORT) bit<19> report_depth;
     @field_list(KEEP_REPORT) bit<48> report_ingress_time;
 }
+
+#define SET_NOTICE(kind, port, value, filling) \
+    meta.notice_kind = (bit<8>)kind; meta.notice_port = port; \
+    meta.notice_value = value; meta.notice_filling = filling
 
 #endif

@@ -29,6 +29,7 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
             ETHERTYPE_ARP:   arp;
             ETHERTYPE_EVENT: event;
             ETHERTYPE_AGGREGATION: aggregation;
+            ETHERTYPE_ISOLATION: isolation;
             default:         accept;
         }
     }
@@ -43,6 +44,11 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state probe {
         packet.extract(hdr.probe);
+        transition accept;
+    }
+
+    state isolation {
+        packet.extract(hdr.isolation);
         transition accept;
     }
 

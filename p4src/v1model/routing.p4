@@ -19,6 +19,7 @@ control FlowHash(in headers_t hdr, inout metadata_t meta) {
     apply {
         hash(meta.flow_hash, HashAlgorithm.crc32, 32w0,
              { hdr.ipv4.source, hdr.ipv4.destination, meta.entropy }, 64w1 << 32);
+        meta.is_flow = true;
     }
 }
 
@@ -42,7 +43,7 @@ control Routing(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     // CRC is linear, so a salt inside it would leave every tier making the same choice.
     @name(".to_group")
     action to_group(bit<48> id, bit<8> buckets) {
-        bit<32> mixed = meta.flow_hash * meta.hash_salt;
+        bit<32> mixed = (meta.flow_hash ^ meta.flowlet) * meta.hash_salt;
         group = id;
         bucket = (bit<8>)(((mixed >> 16) * (bit<32>)buckets) >> 16);
     }

@@ -36,6 +36,7 @@ control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
         key = {
             hdr.ipv4.source                : ternary @name("source");
             hdr.ipv4.destination           : ternary @name("destination");
+            hdr.ipv4.dscp                  : ternary @name("dscp");
             hdr.ipv4.protocol              : ternary @name("protocol");
             hdr.transport.source_port      : ternary @name("source_port");
             hdr.transport.destination_port : ternary @name("destination_port");

@@ -9,6 +9,8 @@
 
 #include "aggregation.p4"
 #include "arp.p4"
+#include "congestion.p4"
+#include "flowlets.p4"
 #include "liveness.p4"
 #include "parser.p4"
 #include "ports.p4"
@@ -28,14 +30,18 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
         } else if (hdr.ipv4.isValid()) {
             bool last_hop;
             FlowHash.apply(hdr, meta);
+            Flowlets.apply(meta, standard);
             Routing.apply(hdr, meta, standard, last_hop);
             TelemetryIngress.apply(hdr, meta, standard, last_hop);
         } else if (hdr.event.isValid()) {
             LivenessIngress.apply(hdr, meta, standard);
         } else if (hdr.arp.isValid()) {
             Arp.apply(hdr, meta, standard);
-        } else if (!hdr.aggregation.isValid()) {
+        } else if (!hdr.aggregation.isValid() && !hdr.isolation.isValid()) {
             meta.drop_reason = DropReason.UNKNOWN_PROTOCOL;
+        }
+        if (meta.is_flow || hdr.isolation.isValid()) {
+            CongestionIngress.apply(hdr, meta, standard);
         }
         Drop.apply(meta, standard);
     }
@@ -49,6 +55,10 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
             Reports.apply(hdr, meta, standard);
             return;
         }
+        if (standard.egress_port == PORT_NOTICES) {
+            Notices.apply(hdr, meta);
+            return;
+        }
         Drop.apply(meta, standard);
         Departures.apply(meta, standard);
         if (hdr.int_md.isValid()) {
@@ -56,6 +66,7 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
         } else if (hdr.event.isValid()) {
             LivenessEgress.apply(hdr, meta, standard);
         }
+        CongestionEgress.apply(hdr, meta, standard);
     }
 }
 

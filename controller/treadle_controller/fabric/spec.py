@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
+from treadle_controller.fabric.congestion import CongestionSettings
 from treadle_core.documents import Section
 from treadle_core.units import DurationNs, RateBps
 from treadle_core.wire.base import format_mac
@@ -162,3 +163,4 @@ class FabricSpec(Section):
     links: Annotated[tuple[LinkSpec, ...], Field(max_length=MAX_LINKS)] = ()
     room: Room = Room()
     controller: ControllerSettings = ControllerSettings()
+    congestion: CongestionSettings = CongestionSettings()

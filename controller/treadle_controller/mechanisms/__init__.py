@@ -1,6 +1,7 @@
 """Treadle's mechanisms, in the order in which a switch gets their entries."""
 
 from treadle_controller.mechanisms.aggregation import Aggregation
+from treadle_controller.mechanisms.congestion import Congestion
 from treadle_controller.mechanisms.liveness import Liveness
 from treadle_controller.mechanisms.ports import Ports
 from treadle_controller.mechanisms.routing import HostRoutes, Routing
@@ -13,5 +14,6 @@ MECHANISMS: tuple[Mechanism, ...] = (
     Routing(),
     Telemetry(),
     Liveness(),
+    Congestion(),
     Aggregation(),
 )

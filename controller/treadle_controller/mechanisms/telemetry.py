@@ -58,7 +58,8 @@ def watchlist_entry(watch: Watch, priority: int) -> TableEntry:
             raise TreadleError(f"{key} is no address or prefix: {error}") from None
         if prefix.prefixlen:
             match[key] = Masked(int(prefix.network_address), int(prefix.netmask))
-    for key, mask in (("protocol", 0xFF), ("source_port", 0xFFFF), ("destination_port", 0xFFFF)):
+    masks = {"dscp": 0x3F, "protocol": 0xFF, "source_port": 0xFFFF, "destination_port": 0xFFFF}
+    for key, mask in masks.items():
         if (value := getattr(watch, key)) is not None:
             match[key] = Masked(value, mask)
     return entry(

@@ -1,0 +1,80 @@
+"""The `congestion:` section of a fabric file. docs/congestion.md explains each setting."""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from treadle_core.documents import Section
+from treadle_core.units import DurationNs, RateBps, SizeBytes
+
+Mode = Literal["off", "ecn", "isolation", "uncoordinated", "ici"]
+
+# P4 compares times of 32 bits, which are nanoseconds on most targets.
+MAX_HOLD_NS = 500_000_000
+
+_Time = Annotated[DurationNs, Field(ge=100, le=MAX_HOLD_NS)]
+_Size = Annotated[SizeBytes, Field(le=2**31)]
+
+
+class Red(Section):
+    """A marking curve: from no chance at `low` to `chance` at `high`, and certainty beyond."""
+
+    low: _Size
+    high: _Size
+    chance: Annotated[float, Field(ge=0, le=1)]
+    per_rate: RateBps | None = None
+    """If set, the depths are for a port of this rate, and others get theirs in proportion."""
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.high < self.low:
+            raise ValueError("`high` is below `low`: swap them")
+        return self
+
+
+class Bar(Section):
+    """While a data queue is `depth` long, a flow that has sent `recent` bytes is isolated."""
+
+    depth: Annotated[_Size, Field(ge=1)]
+    recent: Annotated[_Size, Field(ge=1)]
+
+
+_BARS = ((20, 400), (40, 120), (150, 30), (300, 4))
+
+
+class IsolationSettings(Section):
+    """When flows are isolated and released. A time that is left out follows the hosts' rate."""
+
+    bars: Annotated[tuple[Bar, ...], Field(min_length=1, max_length=16)] = tuple(
+        Bar(depth=1000 * depth, recent=1000 * recent) for depth, recent in _BARS
+    )
+    upstream_depth: _Size = 100_000
+    """Of the congesting queue, from which the upstream switch is asked to isolate too."""
+    draining: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """A queue that falls at this share of its port's rate is no longer a root."""
+    half_life: _Time | None = None
+    """Of a flow's recent bytes. It is rounded to a power of two."""
+    hold: _Time | None = None
+    """The least time for which a flow stays isolated."""
+    notice_period: _Time | None = None
+
+    @field_validator("bars")
+    @classmethod
+    def _descends(cls, bars: tuple[Bar, ...]) -> tuple[Bar, ...]:
+        if any(a.depth >= b.depth or a.recent < b.recent for a, b in pairwise(bars)):
+            raise ValueError("list the bars with `depth` rising and `recent` falling")
+        return bars
+
+
+class CongestionSettings(Section):
+    """What the switches do about congestion."""
+
+    mode: Mode = "ici"
+    ecn: Red = Red(low=5_000, high=200_000, chance=0.01)
+    """For the modes `ecn` and `uncoordinated`, and in `ici` for the detour queue."""
+    root_ecn: Red = Red(low=50_000, high=400_000, chance=0.05)
+    """For the mode `ici`, in the congesting queue of a root."""
+    isolation: IsolationSettings = IsolationSettings()
+    flowlet_gap: _Time | None = None
+    """The silence after which a flow may change its path. Without it, plain ECMP."""

@@ -1,0 +1,30 @@
+"""Congestion isolation's messages, and the code points of RoCE traffic."""
+
+from enum import IntEnum
+
+from treadle_core.wire.layout import Layout
+
+ETHERTYPE_ISOLATION = 0x89A2
+ISOLATION_MESSAGE_BYTES = 70
+
+ECN_NOT_CAPABLE = 0
+ECN_CONGESTED = 3
+
+DSCP_DATA = 26
+DSCP_FEEDBACK = 48
+FEEDBACK_MAX_BYTES = 320
+UDP_PORT_ROCE = 4791
+
+PORT_NOTICES = 507
+SESSION_NOTICES = 3
+
+
+class IsolationKind(IntEnum):
+    """What a message's value means."""
+
+    LOAD = 1
+    PROGRESS = 2
+    ISOLATE = 3
+
+
+ISOLATION = Layout("isolation_h", kind=8, reserved=7, filling=1, port=16, value=32)
