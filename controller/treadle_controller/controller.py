@@ -6,7 +6,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treadle_controller.fabric import End, Fabric, Link
-from treadle_controller.jobs import Application, NotFoundError, Roster, admit, grant, jobs_of
+from treadle_controller.jobs import (
+    Application,
+    NotFoundError,
+    Roster,
+    admit,
+    grant,
+    jobs_of,
+    surviving,
+)
 from treadle_controller.links import LinkMonitor
 from treadle_controller.lldp import read_lldp
 from treadle_controller.mechanisms import MECHANISMS
@@ -48,8 +56,8 @@ class Controller:
         now_ns: int = 0,
     ) -> None:
         self.schema = schema
-        self.rosters: Mapping[str, Roster] = {roster.name: roster for roster in rosters}
-        self.epoch = epoch
+        kept = surviving({roster.name: roster for roster in rosters}, state.fabric)
+        self.rosters, self.epoch = grant(state, mechanisms, kept, epoch)
         self.state = replace(state, jobs=jobs_of(self.rosters))
         self.plan = plan(self.state, mechanisms)
         self.links = LinkMonitor(state.fabric, state.probe_period_ns, state.profile.silence_hold_ns)
@@ -167,7 +175,7 @@ class Controller:
     def preview(self, fabric: Fabric) -> tuple[State, Rollout]:
         """Return the state with `fabric`, before its new links are up, and the writes to it."""
         state = self._with_fabric(fabric)
-        rosters, _ = grant(state, self._mechanisms, self._surviving(fabric), self.epoch)
+        rosters, _ = grant(state, self._mechanisms, surviving(self.rosters, fabric), self.epoch)
         after = plan(replace(state, jobs=jobs_of(rosters)), self._mechanisms)
         return state, rollout(self.schema, self.plan, after, {})
 
@@ -179,7 +187,7 @@ class Controller:
         staying = {link[:2] for link in fabric.links}
         leaving = {link for link in old.fabric.links if link[:2] not in staying}
         writes = self._move(replace(old, down=old.down | leaving))
-        writes += self._move(state, self._surviving(fabric))
+        writes += self._move(state, surviving(self.rosters, fabric))
         self.links.adopt(fabric, state.down - old.down, now_ns)
         return [{s: batch for s, batch in wave.items() if s in fabric.switches} for wave in writes]
 
@@ -188,14 +196,6 @@ class Controller:
         up = {link[:2] for link in old.fabric.links if link not in old.down}
         down = frozenset(link for link in fabric.links if link[:2] not in up)
         return replace(old, fabric=fabric, down=down, drained=old.drained & set(fabric.switches))
-
-    def _surviving(self, fabric: Fabric) -> Mapping[str, Roster]:
-        """Return the jobs whose every endpoint is in `fabric`."""
-        return {
-            name: roster
-            for name, roster in self.rosters.items()
-            if all(seat.endpoint in fabric.endpoints for seat in roster.seats.values())
-        }
 
     def _check_outage(self, state: State, change: str, allowed: bool) -> None:
         if not allowed and (lost := cut_off(self.state, state)):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from treadle_controller.fabric import Endpoint
+from treadle_controller.fabric import Endpoint, Fabric
 from treadle_controller.state import Mechanism, State
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Grant, Job
@@ -134,6 +134,15 @@ def grant(
 def jobs_of(rosters: Mapping[str, Roster]) -> tuple[Job, ...]:
     """Return the jobs that have formed."""
     return tuple(roster.job for roster in rosters.values() if roster.job)
+
+
+def surviving(rosters: Mapping[str, Roster], fabric: Fabric) -> Mapping[str, Roster]:
+    """Return the rosters whose every endpoint is in `fabric`."""
+    return {
+        name: roster
+        for name, roster in rosters.items()
+        if all(seat.endpoint in fabric.endpoints for seat in roster.seats.values())
+    }
 
 
 def _grants(state: State, mechanisms: Sequence[Mechanism], job: Job) -> Mapping[str, Grant]:

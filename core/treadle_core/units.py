@@ -51,6 +51,8 @@ def parse_size_bytes(value: object) -> int:
 
 
 def _parse(value: object, units: dict[str, int], expected: str) -> int:
+    if type(value) is int and value >= 0:  # from a program: a file's numbers arrive as text
+        return value
     found = _QUANTITY.fullmatch(str(value).strip())
     if found and (scale := units.get(found[2].lower())):
         return round(Decimal(found[1].replace("_", "")) * scale)

@@ -146,6 +146,11 @@ class Fabric:
         return {int(endpoint.ip): endpoint for endpoint in self.endpoints.values()}
 
     @cached_property
+    def endpoint_by_mac(self) -> Mapping[int, Endpoint]:
+        """The endpoints by MAC address."""
+        return {endpoint.mac: endpoint for endpoint in self.endpoints.values()}
+
+    @cached_property
     def switch_by_id(self) -> Mapping[int, Switch]:
         """The switches by node id."""
         return {switch.id: switch for switch in self.switches.values()}

@@ -147,6 +147,10 @@ class ControllerSettings(Section):
     update_budget: DurationNs = 50_000_000
     """From a link event until every switch has confirmed its part."""
     probe_period: Annotated[DurationNs, Field(ge=1000)] | None = None
+    audit_period: Annotated[DurationNs, Field(ge=10**8)] = 60 * 10**9
+    """How often the controller reads each switch back, and checks its cabling."""
+    lease: Annotated[DurationNs, Field(ge=10**9)] = 30 * 10**9
+    """How long a rank keeps its place after its process was last heard from."""
 
 
 class FabricSpec(Section):
@@ -158,8 +162,10 @@ class FabricSpec(Section):
     """The hosts' MTU. Links between switches need room for INT on top."""
     link: LinkDefaults = LinkDefaults()
     generate: Shape | None = None
-    switches: Annotated[dict[Name, SwitchSpec], BeforeValidator(_named)] = {}
-    hosts: Annotated[dict[Name, HostSpec], BeforeValidator(_named)] = {}
+    switches: Annotated[dict[Name, SwitchSpec], BeforeValidator(_named)] = Field(
+        default_factory=dict
+    )
+    hosts: Annotated[dict[Name, HostSpec], BeforeValidator(_named)] = Field(default_factory=dict)
     links: Annotated[tuple[LinkSpec, ...], Field(max_length=MAX_LINKS)] = ()
     room: Room = Room()
     controller: ControllerSettings = ControllerSettings()

@@ -1,0 +1,37 @@
+"""The HTTP API, which the commands and the hosts share. `/openapi.json` describes it."""
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+
+from treadle_controller.api import fabric, jobs, switches, telemetry
+from treadle_controller.api.access import admin
+from treadle_controller.api.metrics import metrics_text
+from treadle_controller.controller import OutageError
+from treadle_controller.jobs import NotFoundError
+from treadle_controller.live.connection import SwitchError
+from treadle_controller.live.service import Service
+from treadle_controller.store import StoreError
+from treadle_core.errors import TreadleError
+
+_STATUS = {NotFoundError: 404, OutageError: 409, SwitchError: 502, StoreError: 503}
+
+
+def create_app(service: Service, token: str | None) -> FastAPI:
+    """Return the API. With no `token` every caller is an operator, as suits a private socket."""
+    # The default documentation pages load scripts from a CDN, so only the schema is served.
+    app = FastAPI(title="Treadle", version="1", docs_url=None, redoc_url=None)
+    app.state.service, app.state.token = service, token
+    app.include_router(jobs.router, prefix="/v1")
+    for operators_only in (fabric, switches, telemetry):
+        app.include_router(operators_only.router, prefix="/v1", dependencies=[Depends(admin)])
+
+    @app.get("/metrics", dependencies=[Depends(admin)], response_class=Response)
+    async def metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(metrics_text(service), media_type="text/plain; version=0.0.4")
+
+    @app.exception_handler(TreadleError)
+    async def refuse(_: Request, error: TreadleError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, _STATUS.get(type(error), 400))
+
+    return app

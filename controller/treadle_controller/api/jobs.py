@@ -1,0 +1,154 @@
+"""Jobs: joining, leases and epochs."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Query
+
+from treadle_controller.api.access import Caller, Running, admin
+from treadle_controller.fabric import Endpoint, Fabric
+from treadle_controller.jobs import Application, Roster
+from treadle_controller.live.service import Service
+from treadle_core.documents import Section
+from treadle_core.errors import TreadleError
+from treadle_core.jobs import Grant, Membership
+from treadle_core.wire.base import format_mac
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+Ticket = Annotated[str, Query(min_length=1, max_length=64)]
+
+
+class JoinRequest(Section):
+    """`macs` are the addresses of the server's NICs. The first that is in the fabric is used."""
+
+    world_size: int
+    macs: list[int]
+    options: dict[str, int] = {}  # noqa: RUF012 - pydantic copies defaults
+
+
+@dataclass
+class RankView:
+    """`membership` is null until the job has an epoch beyond the one that the caller knows."""
+
+    membership: Membership | None
+    missing: list[int]
+
+
+@dataclass
+class JobView:
+    """A job. `hosts` is by rank, and has null for a rank that is missing."""
+
+    name: str
+    world_size: int
+    hosts: list[str | None]
+    id: int | None
+    epoch: int | None
+    grants: dict[str, Grant]
+
+
+@router.get("")
+async def list_jobs(service: Running, caller: Caller) -> list[JobView]:
+    """The jobs. A host sees those that it has a rank in."""
+    fabric = service.controller.state.fabric
+    return [
+        _view(roster)
+        for roster in service.controller.rosters.values()
+        if caller is None
+        or any(fabric.endpoints[seat.endpoint].host == caller for seat in roster.seats.values())
+    ]
+
+
+@router.delete("/{name}", dependencies=[Depends(admin)])
+async def end_job(service: Running, name: str) -> None:
+    """End a job, whatever its ranks are doing."""
+    await service.commit(service.controller.end_job(name))
+
+
+@router.put("/{name}/ranks/{rank}")
+async def join(
+    service: Running, caller: Caller, name: str, rank: int, ticket: Ticket, request: JoinRequest
+) -> None:
+    """Take a rank. The process chooses `ticket` at random, and shows it in its later calls."""
+    controller = service.controller
+    endpoint = _endpoint(controller.state.fabric, request.macs)
+    _check_owner(service, caller, endpoint.name)
+    roster = controller.rosters.get(name)
+    if roster and rank in roster.seats:
+        _check_owner(service, caller, roster.seats[rank].endpoint)
+    writes = controller.join(
+        Application(name, rank, request.world_size, endpoint, ticket, request.options)
+    )
+    service.renew_lease(name, rank)
+    await service.commit(writes)
+
+
+@router.get("/{name}/ranks/{rank}")
+async def watch(
+    service: Running,
+    caller: Caller,
+    name: str,
+    rank: int,
+    ticket: Ticket,
+    after: int = 0,
+    wait_s: Annotated[float, Query(ge=0, le=60)] = 0,
+) -> RankView:
+    """Renew the rank's lease, and wait up to `wait_s` for an epoch beyond `after`."""
+    lease_s = service.controller.state.fabric.spec.controller.lease / 1e9
+    deadline_s = time.monotonic() + min(wait_s, lease_s / 3)
+    while True:
+        roster = _seated(service, caller, name, rank, ticket)
+        service.renew_lease(name, rank)
+        job = service.published.get(name)
+        if job and job.epoch > after and job.epoch >= roster.seats[rank].joined:
+            return RankView(service.controller.membership(job, rank), roster.missing)
+        if (left_s := deadline_s - time.monotonic()) <= 0:
+            return RankView(None, roster.missing)
+        await service.next_news(left_s)
+
+
+@router.post("/{name}/ranks/{rank}/epoch")
+async def renew(
+    service: Running, caller: Caller, name: str, rank: int, ticket: Ticket, after: int
+) -> None:
+    """Move the job to an epoch beyond `after`, unless it is there already."""
+    _seated(service, caller, name, rank, ticket)
+    await service.commit(service.controller.renew(name, after))
+
+
+@router.delete("/{name}/ranks/{rank}")
+async def leave(service: Running, caller: Caller, name: str, rank: int, ticket: Ticket) -> None:
+    """Give up a rank. The job ends with its last."""
+    _seated(service, caller, name, rank, ticket)
+    await service.commit(service.controller.leave(name, rank))
+
+
+def _endpoint(fabric: Fabric, macs: list[int]) -> Endpoint:
+    for mac in macs:
+        if mac in fabric.endpoint_by_mac:
+            return fabric.endpoint_by_mac[mac]
+    shown = ", ".join(format_mac(mac & (1 << 48) - 1) for mac in macs[:8]) or "none"
+    raise TreadleError(
+        f"no NIC of this machine is in the fabric (its MAC addresses: {shown}); in a lab, run the "
+        "program with `treadle lab exec HOST --`, and on a server, put its mac in the fabric file"
+    )
+
+
+def _seated(service: Service, caller: str | None, name: str, rank: int, ticket: str) -> Roster:
+    roster = service.controller.roster(name)
+    _check_owner(service, caller, roster.seat(rank, ticket).endpoint)
+    return roster
+
+
+def _check_owner(service: Service, caller: str | None, endpoint: str) -> None:
+    if caller not in (None, service.controller.state.fabric.endpoints[endpoint].host):
+        raise HTTPException(403, f"the token of {caller} cannot act for {endpoint}")
+
+
+def _view(roster: Roster) -> JobView:
+    present = {rank: seat.endpoint for rank, seat in roster.seats.items() if seat.present}
+    hosts = [present.get(rank) for rank in range(roster.world_size)]
+    if job := roster.job:
+        return JobView(roster.name, roster.world_size, hosts, job.id, job.epoch, dict(job.grants))
+    return JobView(roster.name, roster.world_size, hosts, None, None, {})

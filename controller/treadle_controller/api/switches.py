@@ -1,0 +1,97 @@
+"""One switch: what it holds, what it has counted, and draining it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import grpc
+from fastapi import APIRouter
+
+from treadle_controller.api.access import Running
+from treadle_controller.live.connection import SwitchError
+from treadle_controller.live.service import Service
+from treadle_controller.views import RouteView, RowView, route_views, row_views
+from treadle_core.p4runtime import decode_int, p4r
+from treadle_core.wire.base import DropReason
+
+router = APIRouter(prefix="/switches/{name}", tags=["switches"])
+
+
+@dataclass
+class PortCounters:
+    """One port's traffic."""
+
+    port: int
+    peer: str
+    packets_in: int = 0
+    bytes_in: int = 0
+    packets_out: int = 0
+    bytes_out: int = 0
+
+
+@dataclass
+class Counters:
+    """`drops` is by reason, and leaves out those at zero."""
+
+    ports: list[PortCounters]
+    drops: dict[str, int]
+
+
+@router.get("/routes")
+async def routes(service: Running, name: str) -> list[RouteView]:
+    """The routes that the switch holds now."""
+    schema, fabric = service.controller.schema, service.controller.state.fabric
+    held = map(schema.decode, await _read(service, name, schema.queries()))
+    return route_views(fabric, fabric.switch(name), list(held))
+
+
+@router.get("/tables")
+async def tables(service: Running, name: str) -> list[RowView]:
+    """Every entry that the switch holds now."""
+    schema, fabric = service.controller.schema, service.controller.state.fabric
+    held = map(schema.decode, await _read(service, name, schema.queries()))
+    return row_views(fabric, fabric.switch(name), held)
+
+
+@router.get("/counters")
+async def counters(service: Running, name: str) -> Counters:
+    """Traffic by port, and drops by reason."""
+    schema, switch = service.controller.schema, service.controller.state.fabric.switch(name)
+    ids = [schema.tables[table].preamble.id for table in ("ingress_ports", "egress_ports")]
+    queries = [p4r.Entity(table_entry={"table_id": each, "counter_data": {}}) for each in ids]
+    queries.append(p4r.Entity(counter_entry={"counter_id": schema.counters["drops"].preamble.id}))
+    ports = {port.number: PortCounters(port.number, port.peer.node) for port in switch.ports}
+    reasons = {reason.value: reason.name.lower() for reason in DropReason}
+    drops = {}
+    for entity in await _read(service, name, queries):
+        row, cell = entity.table_entry, entity.counter_entry
+        if cell.data.packet_count:
+            drops[reasons.get(cell.index.index, str(cell.index.index))] = cell.data.packet_count
+        elif row.match and (port := ports.get(decode_int(row.match[0].exact.value))):
+            counted = row.counter_data.packet_count, row.counter_data.byte_count
+            if row.table_id == ids[0]:
+                port.packets_in, port.bytes_in = counted
+            else:
+                port.packets_out, port.bytes_out = counted
+    return Counters(list(ports.values()), drops)
+
+
+@router.put("/drain")
+async def drain(service: Running, name: str, allow_outage: bool = False) -> None:
+    """Move all traffic off the switch, without losing a packet."""
+    await service.commit(service.controller.drain(name, allow_outage=allow_outage))
+
+
+@router.delete("/drain")
+async def undrain(service: Running, name: str) -> None:
+    """Let the switch carry traffic again."""
+    await service.commit(service.controller.drain(name, undo=True))
+
+
+async def _read(service: Service, name: str, queries: Iterable[p4r.Entity]) -> list[p4r.Entity]:
+    agent = service.agents[service.controller.state.fabric.switch(name).name]
+    if not agent.connection:
+        raise SwitchError(f"cannot read {name}: {agent.problem}")
+    try:
+        return await agent.connection.read(queries)
+    except grpc.RpcError as error:
+        raise SwitchError(f"cannot read {name}: {error.details()}") from None

@@ -1,0 +1,199 @@
+"""Keeps one switch equal to the plan. Each switch has its own agent, so none waits for another."""
+
+import asyncio
+import hashlib
+import logging
+import random
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+
+import grpc
+
+from treadle_controller.controller import Controller
+from treadle_controller.fabric import End
+from treadle_controller.live.connection import Connection, Target
+from treadle_controller.lldp import lldp_frame
+from treadle_controller.mechanisms.liveness import event_frame
+from treadle_controller.plan import Plan
+from treadle_controller.reconcile import Batch, reconcile
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import p4r
+from treadle_core.program import Program
+from treadle_core.wire.liveness import EventKind
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = 0.5
+_QUERY_S = 5.0
+_EAGER_QUERY_S = 0.2
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How an agent reaches the rest of the service."""
+
+    on_packet: Callable[[str, int, bytes], None]
+    on_reset: Callable[[], None]
+    version: Callable[[], int]
+    """Counts the plans so far. A batch belongs to the version that it leads to."""
+    settled: Callable[[], bool]
+    """Whether every batch so far has been handed to its agent."""
+
+
+class Agent:
+    """Connects, reconciles, then writes batches in order. Any failure starts it over."""
+
+    def __init__(
+        self,
+        target: Target,
+        controller: Controller,
+        program: Program,
+        election_id: int,
+        hooks: Hooks,
+    ) -> None:
+        self.target = target
+        self.problem: str | None = f"connecting to {target.address}"
+        """Why the switch may not hold the plan."""
+        self.failed = False
+        """Whether that is an error, rather than a start that has not finished."""
+        self.updates_written = 0
+        self.connection: Connection | None = None
+        self._controller, self._program, self._hooks = controller, program, hooks
+        self._election_id = election_id
+        self._batches: asyncio.Queue[tuple[int, Batch, asyncio.Future[None]]] = asyncio.Queue()
+        self._waiting: set[asyncio.Future[None]] = set()
+        self._synced_version = -1
+        self._verified: tuple[Plan, bytes] | None = None
+        self._poke = asyncio.Event()
+
+    @property
+    def busy(self) -> bool:
+        """Whether it has writes that the switch has yet to confirm."""
+        return bool(self._waiting)
+
+    def submit(self, version: int, batch: Batch) -> asyncio.Future[None]:
+        """Queue a batch. The future ends when the switch has it, or is out of reach."""
+        done = asyncio.get_running_loop().create_future()
+        if self.connection:
+            self._waiting.add(done)
+            self._batches.put_nowait((version, batch, done))
+        else:
+            done.set_result(None)  # it will get the whole plan when it returns
+        return done
+
+    def poke(self) -> None:
+        """Look again at whether the controller wants link reports."""
+        self._poke.set()
+
+    async def run(self) -> None:
+        """Serve the switch until cancelled."""
+        while True:
+            connection = Connection(self.target, self._election_id)
+            try:
+                await self._serve(connection)
+            except* (grpc.RpcError, TreadleError, asyncio.InvalidStateError) as errors:
+                self._note(errors.exceptions[0])
+            finally:
+                self.connection = None
+                while not self._batches.empty():
+                    self._batches.get_nowait()
+                for done in list(self._waiting):
+                    self._finish(done)
+                await connection.close()
+            await asyncio.sleep(_RETRY_S)
+
+    async def _serve(self, connection: Connection) -> None:
+        await connection.arbitrate()
+        fresh = not await connection.runs(self._program)
+        if fresh:
+            await connection.load(self._program)
+        self.connection = connection
+        if fresh:
+            self._hooks.on_reset()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._listen(connection))
+            await self._reconcile(connection)
+            self.problem, self.failed = None, False
+            tasks.create_task(self._talk(connection))
+            tasks.create_task(self._audit(connection))
+            while True:
+                version, batch, done = await self._batches.get()
+                if not batch:
+                    await self._reconcile(connection)
+                elif version > self._synced_version:
+                    await self._write(connection, batch)
+                self._finish(done)
+
+    async def _reconcile(self, connection: Connection) -> None:
+        held = await connection.read(self._controller.schema.queries())
+        self._synced_version = self._hooks.version()
+        wanted = self._controller.plan.entries(self.target.name)
+        await self._write(connection, reconcile(self._controller.schema, held, wanted))
+
+    async def _write(self, connection: Connection, batch: Batch) -> None:
+        self.updates_written += len(batch)
+        await connection.write(batch)
+
+    async def _listen(self, connection: Connection) -> None:
+        async for port, frame in connection.packets():
+            self._hooks.on_packet(self.target.name, port, frame)
+
+    async def _talk(self, connection: Connection) -> None:
+        """Send the packets that the controller originates: the seed, queries and LLDP."""
+        name, loop = self.target.name, asyncio.get_running_loop()
+        next_round_s = 0.0
+        for round_number in count():
+            state = self._controller.state
+            event_port = state.profile.event_port
+            await connection.send(event_port, event_frame(EventKind.LINK_QUERY))
+            if loop.time() >= next_round_s:
+                # The neighbours may not be up at first, so the first rounds come sooner.
+                next_round_s = loop.time() + (self._audit_period_s if round_number > 1 else 0)
+                if not state.profile.has_events:
+                    seed = event_frame(EventKind.SEED, sequence=secrets.randbits(32))
+                    await connection.send(event_port, seed)
+                for port in state.fabric.switches[name].fabric_ports:
+                    await connection.send(port.number, lldp_frame(End(name, port.number)))
+            eager = self._controller.links.wants_reports or not round_number
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_EAGER_QUERY_S if eager else _QUERY_S):
+                    await self._poke.wait()
+            self._poke.clear()
+
+    async def _audit(self, connection: Connection) -> None:
+        """Find changes that someone made by hand. This only reads, so it delays no write."""
+        while True:
+            await asyncio.sleep(self._audit_period_s * random.uniform(0.5, 1))
+            plan, schema = self._controller.plan, self._controller.schema
+            if self.busy or not self._hooks.settled():
+                continue
+            answer = await connection.read_bytes(schema.queries())
+            seen = plan, hashlib.sha256(answer).digest()
+            if plan is not self._controller.plan or seen == self._verified:
+                continue
+            held = p4r.ReadResponse.FromString(answer).entities
+            if wrong := reconcile(schema, held, plan.entries(self.target.name)):
+                log.warning("%s: putting %d changed entries right", self.target.name, len(wrong))
+                await self.submit(self._hooks.version(), ())
+            else:
+                self._verified = seen
+
+    @property
+    def _audit_period_s(self) -> float:
+        return self._controller.state.fabric.spec.controller.audit_period / 1e9
+
+    def _finish(self, done: asyncio.Future[None]) -> None:
+        self._waiting.discard(done)
+        if not done.done():
+            done.set_result(None)
+
+    def _note(self, error: BaseException) -> None:
+        problem = str(error)
+        if isinstance(error, grpc.RpcError):
+            problem = f"{self.target.name} at {self.target.address}: {error.details()}"
+        if problem != self.problem:
+            log.warning("%s", problem)
+        self.problem, self.failed = problem, True

@@ -1,0 +1,172 @@
+"""One P4Runtime session with one switch."""
+
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from treadle_controller.reconcile import Batch
+from treadle_controller.schema import describe
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import decode_int, encode_int, p4r, p4r_grpc, rpc_code, rpc_status
+from treadle_core.program import Program
+
+# A failed write's details travel in gRPC's trailers, which have little room.
+MAX_UPDATES_A_WRITE = 500
+
+_TIMEOUT_S = 60
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_metadata_size", 1 << 20),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+]
+
+
+class SwitchError(TreadleError):
+    """A switch refused something, or could not be reached."""
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files: the authority that signed the switches' certificates, and the controller's own."""
+
+    ca: Path
+    certificate: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a switch is."""
+
+    name: str
+    address: str
+    device_id: int = 1
+    tls: Tls | None = None
+
+
+class Connection:
+    """A channel to a switch. Reading needs no more; writing needs `arbitrate` first."""
+
+    def __init__(self, target: Target, election_id: int = 1) -> None:
+        self.target = target
+        self._channel = _channel(target)
+        self._stub: Any = p4r_grpc.P4RuntimeStub(self._channel)
+        self._raw_write = self._channel.unary_unary("/p4.v1.P4Runtime/Write")
+        self._raw_read = self._channel.unary_stream("/p4.v1.P4Runtime/Read")
+        self._who: dict[str, Any] = {
+            "device_id": target.device_id,
+            "election_id": {"low": election_id},
+        }
+        self._write_header = p4r.WriteRequest(**self._who).SerializeToString()
+        self._stream: Any = None
+
+    async def close(self) -> None:
+        """End the session."""
+        await self._channel.close()
+
+    async def arbitrate(self) -> None:
+        """Wait for the switch, and become its primary controller."""
+        self._stream = self._stub.StreamChannel(wait_for_ready=True)
+        await self._stream.write(p4r.StreamMessageRequest(arbitration=self._who))
+        while not (await self._receive()).HasField("arbitration"):
+            pass
+
+    async def packets(self) -> AsyncIterator[tuple[int, bytes]]:
+        """Yield the port and the bytes of each packet from the switch."""
+        while True:
+            if (message := await self._receive()).HasField("packet"):
+                metadata = message.packet.metadata
+                yield decode_int(metadata[0].value) if metadata else 0, message.packet.payload
+
+    async def send(self, port: int, frame: bytes) -> None:
+        """Send a packet to one of the switch's ports. Only one call may be under way."""
+        packet = p4r.PacketOut(
+            payload=frame, metadata=[{"metadata_id": 1, "value": encode_int(port)}]
+        )
+        await self._stream.write(p4r.StreamMessageRequest(packet=packet))
+
+    async def runs(self, program: Program) -> bool:
+        """Tell whether the switch already runs `program`."""
+        request = p4r.GetForwardingPipelineConfigRequest(
+            device_id=self.target.device_id, response_type="COOKIE_ONLY"
+        )
+        try:
+            answer = await self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
+                return False
+            raise
+        return bool(answer.config.cookie.cookie == program.cookie)
+
+    async def load(self, program: Program) -> None:
+        """Give the switch `program`, with empty tables and registers."""
+        config = p4r.ForwardingPipelineConfig(
+            p4info=program.p4info, p4_device_config=program.json, cookie={"cookie": program.cookie}
+        )
+        request = p4r.SetForwardingPipelineConfigRequest(
+            action="VERIFY_AND_COMMIT", config=config, **self._who
+        )
+        await self._stub.SetForwardingPipelineConfig(request, timeout=5 * _TIMEOUT_S)
+
+    async def read_bytes(self, queries: Iterable[p4r.Entity]) -> bytes:
+        """Return the switch's answer as one encoded ReadResponse."""
+        request = p4r.ReadRequest(device_id=self.target.device_id, entities=queries)
+        answers = self._raw_read(request.SerializeToString(), timeout=_TIMEOUT_S)
+        return b"".join([answer async for answer in answers])
+
+    async def read(self, queries: Iterable[p4r.Entity]) -> list[p4r.Entity]:
+        """Return the entities that match the queries."""
+        return list(p4r.ReadResponse.FromString(await self.read_bytes(queries)).entities)
+
+    async def write(self, batch: Batch) -> None:
+        """Write updates in order. A failure names the switch, table, key and reason."""
+        for start in range(0, len(batch), MAX_UPDATES_A_WRITE):
+            updates = batch[start : start + MAX_UPDATES_A_WRITE]
+            request = self._write_header + b"".join(update.encoded for update in updates)
+            try:
+                await self._raw_write(request, timeout=_TIMEOUT_S)
+            except grpc.RpcError as error:
+                if refusals := _refusals(error, updates):
+                    more = f" (and {len(refusals) - 1} more)" if len(refusals) > 1 else ""
+                    raise SwitchError(f"{self.target.name} refused {refusals[0]}{more}") from None
+                raise
+
+    async def _receive(self) -> p4r.StreamMessageResponse:
+        message: p4r.StreamMessageResponse = await self._stream.read()
+        if message is grpc.aio.EOF:
+            raise SwitchError(f"{self.target.name} closed its stream")
+        if message.HasField("arbitration") and message.arbitration.status.code != rpc_code.OK:
+            theirs = message.arbitration.election_id
+            raise SwitchError(
+                f"{self.target.name} follows a controller with the higher election id "
+                f"{theirs.high << 64 | theirs.low}"
+            )
+        return message
+
+
+def _channel(target: Target) -> Any:
+    if not (tls := target.tls):
+        return grpc.aio.insecure_channel(target.address, _OPTIONS)
+    try:
+        pems = [path and path.read_bytes() for path in (tls.ca, tls.key, tls.certificate)]
+    except OSError as error:
+        raise SwitchError(f"cannot read {error.filename}: {error.strerror}") from None
+    return grpc.aio.secure_channel(target.address, grpc.ssl_channel_credentials(*pems), _OPTIONS)
+
+
+def _refusals(error: Any, updates: Batch) -> list[str]:
+    details = dict(tuple(error.trailing_metadata() or ())).get("grpc-status-details-bin", b"")
+    found = []
+    for update, detail in zip(updates, rpc_status.Status.FromString(details).details, strict=False):
+        outcome = p4r.Error.FromString(detail.value)
+        if outcome.canonical_code != rpc_code.OK:
+            reason = f"{rpc_code.Code.Name(outcome.canonical_code)} {outcome.message}".strip()
+            found.append(f"to {update.operation.name.lower()} {describe(update.entry)}: {reason}")
+    return found

@@ -1,0 +1,192 @@
+"""Starts the controller: takes the lead, restores the state, then serves switches and API."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+
+import uvicorn
+
+from treadle_controller.api import create_app
+from treadle_controller.fabric import Fabric
+from treadle_controller.live.connection import Target, Tls
+from treadle_controller.live.service import Service
+from treadle_controller.plugins import mechanisms_with
+from treadle_controller.schema import Schema
+from treadle_controller.store import Store
+from treadle_controller.store.snapshot import Snapshots
+from treadle_controller.store.sqlite import SqliteStore
+from treadle_core.errors import TreadleError
+from treadle_core.paths import socket_path
+from treadle_core.profiles import Profile
+from treadle_core.program import Program
+
+log = logging.getLogger(__name__)
+
+_MIN_TOKEN_LENGTH = 16
+_LEAD_CHECK_S = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions:
+    """How to run the controller. Its API is always on `home/api.sock`, and on TCP if asked."""
+
+    home: Path
+    profile: Profile
+    program: Program
+    plugins: tuple[Path, ...] = ()
+    store: str | None = None
+    """A SQLite file, or `etcd://HOST:PORT/PREFIX`. The default is `home/state.db`."""
+    switch_sockets: Path | None = None
+    """A folder with `NAME.sock` for each switch, in place of the addresses in the fabric file."""
+    switch_tls: Tls | None = None
+    listen: str | None = None
+    token: str | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+
+    def locate(self, fabric: Fabric, name: str) -> Target:
+        """Return where a switch is."""
+        if self.switch_sockets:
+            return Target(name, f"unix:{socket_path(self.switch_sockets, name)}")
+        spec = fabric.spec.switches.get(name)
+        if not (spec and spec.address):
+            raise TreadleError(
+                f"switches.{name}.address: the controller needs it to reach this switch; "
+                f"write `{name}: {{address: HOST:9559}}`"
+            )
+        return Target(name, spec.address, spec.device_id, self.switch_tls)
+
+
+def serve(fabric: Fabric, options: ServeOptions) -> None:
+    """Run the controller until SIGINT or SIGTERM."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    tcp_address = _tcp_address(options)
+    mechanisms = mechanisms_with(options.plugins)
+    for name in fabric.switches:
+        options.locate(fabric, name)
+    options.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with closing(_open_store(options)) as store, ExitStack() as stack:
+        store.lead()
+        snapshots = Snapshots(store)
+        schema = Schema(options.program.p4info)
+        controller = snapshots.restore(
+            fabric, options.profile, schema, mechanisms, time.monotonic_ns()
+        )
+        listeners = [stack.enter_context(_unix_listener(socket_path(options.home, "api")))]
+        if tcp_address:
+            listeners.append(stack.enter_context(_tcp_listener(tcp_address)))
+        log.info(
+            "leading with election id %d; the API is at %s", store.term, listeners[0].getsockname()
+        )
+        gc.freeze()  # or a full collection, which scans all that is loaded, could stall a reaction
+        service = Service(controller, options.program, options.locate, snapshots)
+        try:
+            asyncio.run(_run(service, listeners, options))
+        except* TreadleError as errors:
+            raise _first(errors) from None
+
+
+async def _run(service: Service, listeners: list[socket.socket], options: ServeOptions) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(service.run()), group.create_task(_keep_checking(service.store))]
+        await service.started.wait()
+        tasks += [group.create_task(_serve_api(service, each, options)) for each in listeners]
+        await stop.wait()
+        for task in tasks:
+            task.cancel()
+
+
+async def _keep_checking(store: Store) -> None:
+    while True:
+        store.check()
+        await asyncio.sleep(_LEAD_CHECK_S)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the whole service stops together
+
+
+async def _serve_api(service: Service, listener: socket.socket, options: ServeOptions) -> None:
+    private = listener.family == socket.AF_UNIX
+    config = uvicorn.Config(
+        create_app(service, None if private else options.token),
+        log_config=None,
+        log_level="warning",
+        lifespan="off",
+        ssl_certfile=None if private else options.certificate,
+        ssl_keyfile=None if private else options.key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise TreadleError(f"cannot use the certificate {options.certificate}: {error}") from None
+    await _Server(config).serve([listener])
+
+
+def _open_store(options: ServeOptions) -> Store:
+    return SqliteStore(Path(options.store or options.home / "state.db"))
+
+
+def _tcp_address(options: ServeOptions) -> tuple[str, int] | None:
+    if not options.listen:
+        return None
+    host, _, port = options.listen.rpartition(":")
+    host = "127.0.0.1" if host in ("", "localhost") else host.strip("[]")
+    try:
+        loopback = ip_address(host).is_loopback
+        if not 0 < int(port) < 1 << 16:
+            raise ValueError(port)
+    except ValueError:
+        raise TreadleError(
+            f"--listen takes IP:PORT, such as 127.0.0.1:7400, not {options.listen}"
+        ) from None
+    if len(options.token or "") < _MIN_TOKEN_LENGTH:
+        raise TreadleError(
+            f"TCP needs a token of {_MIN_TOKEN_LENGTH} characters or more: set TREADLE_TOKEN"
+        )
+    if not loopback and not options.certificate:
+        raise TreadleError(
+            f"{host} is beyond loopback, so it needs TLS: pass --certificate and --key"
+        )
+    return host, int(port)
+
+
+@contextmanager
+def _unix_listener(path: Path) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(path)) == 0:
+            raise TreadleError(f"a controller already answers at {path}: set another TREADLE_HOME")
+    path.unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        path.chmod(0o600)
+        listener.listen(1024)
+        try:
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _tcp_listener(address: tuple[str, int]) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        raise TreadleError(f"cannot listen on port {address[1]}: {error.strerror}") from None
+
+
+def _first(errors: BaseException) -> BaseException:
+    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors
