@@ -1,15 +1,32 @@
 """The element types, the ways to send less, and what each costs in precision."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from treadle_core.errors import TreadleError
 
-ELEMENT_TYPES = tuple(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16, np.int32)))
+
+class ElementType(NamedTuple):
+    """A type that all-reduce takes."""
+
+    name: str
+    epsilon: float
+    smallest: float
+
+
+ELEMENT_TYPES = (
+    ElementType("float32", 2**-23, 2**-149),
+    ElementType("float16", 2**-10, 2**-24),
+    ElementType("bfloat16", 2**-7, 2**-133),
+    ElementType("int32", 0, 0),
+)
 """In the order of the engine's `enum element_type`."""
+
+BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
+"""NumPy has no bfloat16. All-reduce takes that of ml_dtypes, or raw bits viewed as this type."""
 
 MAX_PACKED_WORLD_SIZE = 127
 """Up to here, 16 bits leave each rank the 8 bits of magnitude that bfloat16 has."""
@@ -41,6 +58,16 @@ class Compression:
             )
 
 
+def element_type(dtype: DTypeLike) -> ElementType:
+    """Return what `dtype` is to all-reduce, or raise an error if it is nothing."""
+    name = "bfloat16" if np.dtype(dtype) == BFLOAT16_BITS else np.dtype(dtype).name
+    for each in ELEMENT_TYPES:
+        if each.name == name:
+            return each
+    names = ", ".join(each.name for each in ELEMENT_TYPES)
+    raise TreadleError(f"all_reduce takes {names}, not {name}: convert it with astype()")
+
+
 def error_bound(
     exact: ArrayLike,
     peak: ArrayLike,
@@ -57,7 +84,6 @@ def error_bound(
     """
     magnitude_bits = ((2 ** (15 if pack16 else 31) - 1) // world_size).bit_length() - 1
     scaling = np.asarray(peak, np.float64) * 2.0**-magnitude_bits * (1 if mean else world_size)
-    limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    _, epsilon, smallest = element_type(dtype)
     largest = np.abs(np.asarray(exact, np.float64)) + scaling
-    rounding = np.maximum(largest * float(limits.eps), float(limits.smallest_subnormal))
-    return np.asarray(scaling + rounding, np.float64)
+    return np.asarray(scaling + np.maximum(largest * epsilon, smallest), np.float64)

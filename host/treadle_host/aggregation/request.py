@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from treadle_core.errors import TreadleError
 from treadle_host.aggregation.library import library
-from treadle_host.aggregation.numbers import ELEMENT_TYPES, Compression
+from treadle_host.aggregation.numbers import ELEMENT_TYPES, Compression, element_type
 
 Op = Literal["sum", "mean"]
 
@@ -30,6 +30,8 @@ class Request:
             raise TreadleError(f"op must be 'sum' or 'mean', not {op!r}")
         if not timeout_s > 0:
             raise TreadleError(f"timeout must be above 0 seconds, not {timeout_s!r}")
+        array = np.asarray(array)
+        type_index = ELEMENT_TYPES.index(element_type(array.dtype))
         self.input = _as_input(array)
         self.output = np.empty_like(self.input)
         self.timeout_s = timeout_s
@@ -53,7 +55,7 @@ class Request:
                 "residual": pointer(self._residual),
                 "next_residual": pointer(self._next_residual),
                 "count": self.input.size,
-                "type": ELEMENT_TYPES.index(self.input.dtype),
+                "type": type_index,
                 "mean": op == "mean",
                 "pack": bool(compression and compression.pack16),
                 "prune": compression.prune if compression else 0,
@@ -67,12 +69,8 @@ class Request:
             self._compression.residual = self._next_residual
 
 
-def _as_input(array: ArrayLike) -> NDArray[Any]:
-    given = np.asarray(array)
+def _as_input(given: NDArray[Any]) -> NDArray[Any]:
     dtype = given.dtype if given.dtype.isnative else given.dtype.newbyteorder()
-    if dtype not in ELEMENT_TYPES:
-        names = ", ".join(each.name for each in ELEMENT_TYPES)
-        raise TreadleError(f"all_reduce takes {names}, not {dtype.name}: convert it with astype()")
     if given.size > MAX_ELEMENTS:
         raise TreadleError(f"all_reduce takes up to {MAX_ELEMENTS:,} elements, not {given.size:,}")
     return np.require(given, dtype, ["C_CONTIGUOUS", "ALIGNED"])

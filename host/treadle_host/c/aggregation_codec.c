@@ -5,8 +5,11 @@
 #include <math.h>
 #include <string.h>
 #include <sys/param.h>
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
 
-enum { MAX_BLOCK = 2 * MAX_LANES, NORM_STRIDE = 16 };
+enum { MAX_BLOCK = 2 * MAX_LANES, NORM_STRIDE = 16, CACHE_LINE = 64, PREFETCH_BYTES = 4096 };
 
 #define SIGN 0x80000000u
 #define EXPONENT 0x7F800000u
@@ -48,8 +51,39 @@ static inline uint16_t to_float16(float value) {
     return (uint16_t)(half | (bits_of(value) & SIGN) >> 16);
 }
 
+static void widen_float16(const uint16_t *halves, float *restrict values, size_t count) {
+    size_t i = 0;
+#ifdef __F16C__
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(values + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + i))));
+#endif
+    for (; i < count; i++)
+        values[i] = from_float16(halves[i]);
+}
+
+static void narrow_to_float16(const float *values, uint16_t *restrict halves, size_t count) {
+    size_t i = 0;
+#ifdef __F16C__
+    for (; i + 8 <= count; i += 8)
+        _mm_storeu_si128((void *)(halves + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
+#endif
+    for (; i < count; i++)
+        halves[i] = to_float16(values[i]);
+}
+
 static inline uint16_t to_bfloat16(float value) {
     return (uint16_t)((bits_of(value) + 0x7FFF + (bits_of(value) >> 16 & 1)) >> 16);
+}
+
+/* Blocks come nearly in order. Asking early lets the memory work while the processor does. */
+static void prefetch_after(const void *array, size_t first, size_t count, size_t size) {
+    for (size_t byte = first * size; byte < (first + count) * size; byte += CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)array + byte + PREFETCH_BYTES));
+}
+
+static size_t element_bytes(const struct aggregation_request *request) {
+    return request->type == ELEMENT_FLOAT16 || request->type == ELEMENT_BFLOAT16 ? 2 : 4;
 }
 
 /* Reads the input with its residual as floats, and pads with zeros up to `padded`. */
@@ -57,17 +91,19 @@ static void load(const struct codec *codec, size_t first, size_t count, size_t p
                  float *restrict values) {
     const struct aggregation_request *request = &codec->request;
     const uint16_t *halves = request->input;
+    prefetch_after(request->input, first, count, element_bytes(request));
     if (request->type == ELEMENT_FLOAT16)
-        for (size_t i = 0; i < count; i++)
-            values[i] = from_float16(halves[first + i]);
+        widen_float16(halves + first, values, count);
     else if (request->type == ELEMENT_BFLOAT16)
         for (size_t i = 0; i < count; i++)
             values[i] = float_of((uint32_t)halves[first + i] << 16);
     else
         memcpy(values, (const float *)request->input + first, count * sizeof *values);
-    if (request->residual)
+    if (request->residual) {
+        prefetch_after(request->residual, first, count, sizeof(float));
         for (size_t i = 0; i < count; i++)
             values[i] += request->residual[first + i];
+    }
     memset(values + count, 0, (padded - count) * sizeof *values);
 }
 
@@ -75,9 +111,9 @@ static void store(const struct codec *codec, size_t first, size_t count,
                   const float *restrict values) {
     const struct aggregation_request *request = &codec->request;
     uint16_t *halves = request->output;
+    prefetch_after(request->output, first, count, element_bytes(request));
     if (request->type == ELEMENT_FLOAT16)
-        for (size_t i = 0; i < count; i++)
-            halves[first + i] = to_float16(values[i]);
+        narrow_to_float16(values, halves + first, count);
     else if (request->type == ELEMENT_BFLOAT16)
         for (size_t i = 0; i < count; i++)
             halves[first + i] = to_bfloat16(values[i]);
@@ -153,10 +189,12 @@ struct block_survey codec_survey(const struct codec *codec, uint32_t block) {
     };
 }
 
-/* What the integer 1 stands for. A double holds it even for a block of denormals. */
-static double step_of(const struct codec *codec, uint32_t peak) {
-    return ldexp(1, ilogbf(float_of(peak)) + 1 - codec->magnitude_bits);
+/* In a block with this peak, the integer 1 stands for 2 to this power. */
+static int step_exponent(const struct codec *codec, uint32_t peak) {
+    return ilogbf(float_of(peak)) + 1 - codec->magnitude_bits;
 }
+
+static float power_of_two(int exponent) { return float_of((uint32_t)(exponent + 127) << 23); }
 
 static void encode_integers(const struct codec *codec, uint32_t block, lane_t *restrict lanes) {
     const int32_t *input = (const int32_t *)codec->request.input + first_of(codec, block);
@@ -195,15 +233,23 @@ void codec_encode(const struct codec *codec, uint32_t block, uint32_t peak,
     }
     size_t first = first_of(codec, block), count = count_of(codec, block);
     size_t lane_count = codec_lanes(codec, block), padded = lane_count << request->pack;
-    double step = step_of(codec, peak), scale = 1 / step;
+    /* The scale of a block of denormals is beyond a float, but its square root is not. */
+    int exponent = step_exponent(codec, peak), half = exponent / 2;
+    float scale[] = {power_of_two(-half), power_of_two(half - exponent)};
+    float step[] = {power_of_two(half), power_of_two(exponent - half)};
     float values[MAX_BLOCK];
     int32_t steps[MAX_BLOCK];
     load(codec, first, count, padded, values);
-    for (size_t i = 0; i < padded; i++)
-        steps[i] = (int32_t)rint(finite_or_zero(values[i]) * scale);
-    if (request->next_residual)
+    for (size_t i = 0; i < padded; i++) {
+        float scaled = finite_or_zero(values[i]) * scale[0] * scale[1], whole = rintf(scaled);
+        steps[i] = (int32_t)whole;
+        values[i] = scaled - whole;
+    }
+    if (request->next_residual) {
+        prefetch_after(request->next_residual, first, count, sizeof(float));
         for (size_t i = 0; i < count; i++)
-            request->next_residual[first + i] = (float)(values[i] - steps[i] * step);
+            request->next_residual[first + i] = values[i] * step[0] * step[1];
+    }
     /* A negative low half borrows from the high half, and decoding gives that back. */
     if (request->pack)
         for (size_t i = 0; i < lane_count; i++)
@@ -220,7 +266,7 @@ void codec_decode(const struct codec *codec, uint32_t block, uint32_t peak, cons
         return;
     }
     size_t lane_count = codec_lanes(codec, block);
-    double step = step_of(codec, peak) / (request->mean ? codec->world_size : 1);
+    double step = ldexp(request->mean ? 1.0 / codec->world_size : 1, step_exponent(codec, peak));
     float values[MAX_BLOCK];
     if (request->pack)
         for (size_t i = 0; i < lane_count; i++) {
