@@ -48,6 +48,11 @@ enum bit<8> DropReason {
     NO_ROUTE         = 7,
     QUEUE_FULL       = 8,
 
+    // Multicast.
+    NOT_IN_JOB    = 16,
+    NO_MEMBER     = 17,
+    NOT_ADDRESSED = 18,
+
     // Aggregation.
     NOT_IN_TREE            = 32,
     STALE_EPOCH            = 33,

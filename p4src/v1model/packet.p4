@@ -8,6 +8,7 @@
 #include "../common/base.p4"
 #include "../common/congestion.p4"
 #include "../common/liveness.p4"
+#include "../common/multicast.p4"
 #include "../common/telemetry.p4"
 
 // Ports with no cable.
@@ -66,6 +67,14 @@ struct headers_t {
     lanes_h        lanes1;
     lanes_h        lanes0;
 
+    bier_detour_h        bier_detour;
+    bier_h               bier;
+    bier_member_h[16]    bier_members;  // MULTICAST_MAX_LIST
+    bier_block_h         bier_block;
+    bier_bitstring_h     bier_bitstring;
+    multicast_h          multicast;
+    multicast_feedback_h multicast_feedback;
+
     ipv4_h         ipv4;
     ipv4_options_h ipv4_options;
     udp_h          int_udp;
@@ -83,6 +92,18 @@ struct headers_t {
     int_load_h     int_load;
     int_stack_h    int_stack;
     transport_h    transport;
+}
+
+// Where a switch is in the hierarchy of endpoint ids.
+struct multicast_place_t {
+    bit<2>  tier;
+    bit<8>  pod;
+    bit<8>  leaf;
+    bit<16> first;       // the lowest id under it, less one
+    bit<8>  child_bits;  // each child has 2^child_bits ids
+    bit<8>  child_count;
+    bit<8>  run_length;  // an eighth of the children, rounded up
+    bit<8>  buckets;     // of uplinks
 }
 
 struct metadata_t {
@@ -103,6 +124,10 @@ struct metadata_t {
     bit<32>    hash_salt;  // different on every switch
     bit<32>    flowlet;    // varies the path of a flow's bursts
     DropReason drop_reason;
+
+    multicast_place_t multicast;
+    children_t        multicast_children;  // that egress lets a copy through to
+    children_t        multicast_cut_off;   // that the detour copy is for
 
     bool       is_flow;       // it may be isolated and marked
     bool       is_messenger;  // it may cause an isolation message

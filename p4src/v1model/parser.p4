@@ -6,10 +6,12 @@
 
 #include "packet.p4"
 
-error { BadAggregationHeader, BadIpv4Header, BadIntHeader }
+error { BadAggregationHeader, BadBierHeader, BadIpv4Header, BadIntHeader }
 
 parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
                      inout standard_metadata_t standard) {
+    bit<4> more_members;
+
     state start {
         transition select(standard.ingress_port) {
             PORT_CPU: from_controller;
@@ -28,6 +30,7 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
             ETHERTYPE_IPV4:  ipv4;
             ETHERTYPE_ARP:   arp;
             ETHERTYPE_EVENT: event;
+            ETHERTYPE_BIER:  multicast;
             ETHERTYPE_AGGREGATION: aggregation;
             ETHERTYPE_ISOLATION: isolation;
             default:         accept;
@@ -79,6 +82,62 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state bad_aggregation {
         verify(false, error.BadAggregationHeader);
+        transition accept;
+    }
+
+    state multicast {
+        transition select(hdr.ethernet.source) {
+            DETOUR_MAC: bier_detour;
+            default:    bier;
+        }
+    }
+
+    state bier_detour {
+        packet.extract(hdr.bier_detour);
+        transition bier;
+    }
+
+    state bier {
+        packet.extract(hdr.bier);
+        more_members = hdr.bier.length;
+        transition select(hdr.bier.version, hdr.bier.length, hdr.bier.set) {
+            (BIER_VERSION_EXPERIMENT, _, BIER_SET_LIST):  bier_member;
+            (BIER_VERSION_EXPERIMENT, 0, BIER_SET_BLOCK): bier_block;
+            (BIER_VERSION_STANDARD, BIER_LENGTH_256, _):  bier_bitstring;
+            default:                                      bad_bier;
+        }
+    }
+
+    state bier_member {
+        packet.extract(hdr.bier_members.next);
+        more_members = more_members - 1;
+        transition select(more_members) {
+            0xF:     bier_payload;
+            default: bier_member;
+        }
+    }
+
+    state bier_block     { packet.extract(hdr.bier_block);     transition bier_payload; }
+    state bier_bitstring { packet.extract(hdr.bier_bitstring); transition bier_payload; }
+    state bad_bier       { verify(false, error.BadBierHeader); transition accept; }
+
+    state bier_payload {
+        transition select(hdr.bier.protocol) {
+            BIER_PROTOCOL_TREADLE: multicast_transport;
+            default:               accept;
+        }
+    }
+
+    state multicast_transport {
+        packet.extract(hdr.multicast);
+        transition select(((bit<8>)hdr.multicast.kind)[7:7]) {
+            1:       multicast_feedback;
+            default: accept;
+        }
+    }
+
+    state multicast_feedback {
+        packet.extract(hdr.multicast_feedback);
         transition accept;
     }
 

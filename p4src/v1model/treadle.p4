@@ -12,6 +12,7 @@
 #include "congestion.p4"
 #include "flowlets.p4"
 #include "liveness.p4"
+#include "multicast.p4"
 #include "parser.p4"
 #include "ports.p4"
 #include "reports.p4"
@@ -33,6 +34,8 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
             Flowlets.apply(meta, standard);
             Routing.apply(hdr, meta, standard, last_hop);
             TelemetryIngress.apply(hdr, meta, standard, last_hop);
+        } else if (hdr.bier.isValid()) {
+            Multicast.apply(hdr, meta, standard);
         } else if (hdr.event.isValid()) {
             LivenessIngress.apply(hdr, meta, standard);
         } else if (hdr.arp.isValid()) {
@@ -59,6 +62,9 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
             Notices.apply(hdr, meta);
             return;
         }
+        if (hdr.bier.isValid() && meta.multicast.tier != 0) {
+            MulticastEgress.apply(hdr, meta, standard);
+        }
         Drop.apply(meta, standard);
         Departures.apply(meta, standard);
         if (hdr.int_md.isValid()) {
@@ -67,6 +73,9 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
             LivenessEgress.apply(hdr, meta, standard);
         }
         CongestionEgress.apply(hdr, meta, standard);
+        if (meta.marked && hdr.multicast.isValid()) {
+            hdr.multicast.marked = 1;
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 from treadle_controller.mechanisms.aggregation import Aggregation
 from treadle_controller.mechanisms.congestion import Congestion
 from treadle_controller.mechanisms.liveness import Liveness
+from treadle_controller.mechanisms.multicast import Multicast
 from treadle_controller.mechanisms.ports import Ports
 from treadle_controller.mechanisms.routing import HostRoutes, Routing
 from treadle_controller.mechanisms.telemetry import Telemetry
@@ -12,6 +13,7 @@ MECHANISMS: tuple[Mechanism, ...] = (
     Ports(),
     HostRoutes(),
     Routing(),
+    Multicast(),
     Telemetry(),
     Liveness(),
     Congestion(),

@@ -45,6 +45,10 @@ class DropReason(IntEnum):
     NO_ROUTE = 7
     QUEUE_FULL = 8
 
+    NOT_IN_JOB = 16
+    NO_MEMBER = 17
+    NOT_ADDRESSED = 18
+
     NOT_IN_TREE = 32
     STALE_EPOCH = 33
     SLOT_OUT_OF_RANGE = 34

@@ -1,0 +1,243 @@
+"""Sparse multicast: each switch's place, its static groups, and one entry for each job.
+
+See `p4src/v1model/multicast.p4`. Nothing here depends on a member set or on a dead link, and a
+fabric with no job holds none of it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import combinations
+from typing import NamedTuple
+
+from treadle_controller.entries import Entry, Replica, default, entry, group
+from treadle_controller.fabric import Fabric, Port, Switch
+from treadle_controller.state import Mechanism, Planned, State
+from treadle_core.errors import TreadleError
+from treadle_core.ids import MAX_MULTICAST_ID, Position
+from treadle_core.jobs import Grant, Job
+from treadle_core.wire import multicast as wire
+
+MAX_CHILDREN = 64
+_RUNS = 8
+_MIN_WINDOW, _MAX_WINDOW = 32, 256
+
+Children = tuple[tuple[int, int], ...]
+"""Pairs of a child's number and a port that leads to it."""
+
+
+class Multicast(Mechanism):
+    """Plans multicast, and gives each job's sources their windows of feedback slots."""
+
+    name = "multicast"
+
+    def plan(self, state: State) -> Planned:
+        jobs = [job for job in state.jobs if "window" in job.grants.get(self.name, {})]
+        if not jobs:
+            return
+        fabric = state.fabric
+        admitted: dict[_Scope, list[Entry]] = defaultdict(list)
+        for job in jobs:
+            grant = job.grants[self.name]
+            for scope, children in _children_in_job(fabric, job.members).items():
+                admitted[scope].append(_admit(job.id, children, grant))
+        for name, (scope, children, place) in _places(fabric, state.drained).items():
+            yield name, place
+            if scope in admitted:
+                yield name, _groups(children, may_detour=scope.tier > 1)
+                yield name, admitted[scope]
+
+    def grant(self, state: State, job: Job) -> Grant:
+        """Return the job's slots, or the reason why it cannot multicast. It may still aggregate."""
+        if obstacle := _obstacle(state.fabric):
+            return {"unavailable": obstacle}
+        shape = {"per_leaf": state.fabric.tiers == 1 and len(state.fabric.switches) > 1}
+        if "window" in (held := job.grants.get(self.name, {})):
+            return {**held, **shape}
+        grants = [other.grants.get(self.name, {}) for other in state.jobs if other.id != job.id]
+        return {**_slots(job, [each for each in grants if each.get("windows")]), **shape}
+
+
+class _Scope(NamedTuple):
+    """The switches that have the same endpoints under them."""
+
+    tier: int
+    pod: int = 0
+    leaf: int = 0
+
+
+def _slots(job: Job, taken: list[Grant]) -> Grant:
+    """Take up to half of the longest free stretch. In a job too large for that, ranks share."""
+    starts = [1, *sorted(each["first_slot"] + each["windows"] * each["window"] for each in taken)]
+    ends = [*sorted(each["first_slot"] for each in taken), wire.MULTICAST_SLOTS]
+    start, end = max(zip(starts, ends, strict=True), key=lambda gap: gap[1] - gap[0])
+    room = _round_down((end - start + 1) // 2)
+    ranks = 1 << (len(job.members) - 1).bit_length()
+    window = job.options.get("multicast_window", min(max(room // ranks, _MIN_WINDOW), _MAX_WINDOW))
+    if window != _round_down(window) or not 1 <= window <= 1024:
+        raise TreadleError(f"multicast_window is {window}: use a power of two up to 1,024")
+    windows = min(ranks, room // window)
+    return {"first_slot": start if windows else 0, "windows": windows, "window": window}
+
+
+def _round_down(number: int) -> int:
+    return 1 << number.bit_length() >> 1
+
+
+def _admit(job_id: int, children: int, grant: Grant) -> Entry:
+    # A job with no slots sends unmerged, and is kept to slot 0, which nobody owns.
+    has_slots = grant["windows"] > 0
+    return entry(
+        "multicast_jobs",
+        {"job": job_id},
+        "multicast_admit",
+        children=children,
+        first_slot=grant["first_slot"],
+        rank_mask=grant["windows"] - 1 if has_slots else 0,
+        window_bits=grant["window"].bit_length() - 1 if has_slots else 0,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _children_in_job(fabric: Fabric, members: tuple[int, ...]) -> Mapping[_Scope, int]:
+    children: dict[_Scope, int] = defaultdict(int)
+    for pod, leaf, slot in map(fabric.layout.position_of, members):
+        children[_Scope(1, pod, leaf)] |= 1 << slot
+        children[_Scope(2, pod)] |= 1 << leaf
+        children[_Scope(3)] |= 1 << pod
+    return children
+
+
+@lru_cache(maxsize=2)
+def _obstacle(fabric: Fabric) -> str | None:
+    if fabric.irregularity:
+        return f"it needs a Clos fabric, and {fabric.irregularity}"
+    for endpoint in fabric.endpoints.values():
+        if endpoint.id > MAX_MULTICAST_ID:
+            return f"{endpoint.name} has the id {endpoint.id:,}, and ids end at 65,535"
+        if max(fabric.layout.position_of(endpoint.id)) >= MAX_CHILDREN:
+            return (
+                f"it allows {MAX_CHILDREN} hosts a leaf, leaves a pod and pods, "
+                f"and {endpoint.name} is beyond that"
+            )
+    return None
+
+
+@lru_cache(maxsize=2)
+def _places(
+    fabric: Fabric, drained: frozenset[str]
+) -> Mapping[str, tuple[_Scope, Children, tuple[Entry, ...]]]:
+    # A spine's plane is named by its lowest core. Leaves list their spines by plane, so that
+    # reports from different pods meet; and a drained spine takes its plane out of use with it.
+    plane = {
+        name: min((fabric.switches[up.peer.node].id for up in switch.uplinks), default=0)
+        for name, switch in fabric.switches.items()
+    }
+    spines = [switch for switch in fabric.switches.values() if switch.tier == 2]
+    cut = {s.name for s in spines if s.uplinks and all(u.peer.node in drained for u in s.uplinks)}
+    closed = {plane[s.name] for s in spines if s.name in drained or s.name in cut} - {0}
+    avoided = drained | {spine.name for spine in spines if plane[spine.name] in closed}
+
+    places = {}
+    for name, switch in fabric.switches.items():
+        children = tuple((_child(fabric, switch, port), port.number) for port in switch.downlinks)
+        ways_up = switch.uplinks or (switch.fabric_ports if switch.tier == 1 else ())
+        ways_up = tuple(port for port in ways_up if port.peer.node not in avoided) or ways_up
+        uplinks = sorted(
+            (plane[port.peer.node], fabric.switches[port.peer.node].id, port.number)
+            for port in ways_up
+        )
+        scope = _Scope(switch.tier, switch.pod or 0, switch.leaf or 0)
+        entries = _ports(children) + _uplinks(tuple(each[1:] for each in uplinks))
+        places[name] = scope, children, (*entries, _locate(fabric, scope, children, len(uplinks)))
+    return places
+
+
+def _child(fabric: Fabric, switch: Switch, port: Port) -> int:
+    if port.endpoint:
+        return fabric.layout.position_of(port.endpoint.id).slot
+    below = fabric.switches[port.peer.node]
+    return (below.leaf if switch.tier == 2 else below.pod) or 0
+
+
+def _locate(fabric: Fabric, scope: _Scope, children: Children, buckets: int) -> Entry:
+    layout, ports = fabric.layout, _port_of(children)
+    count = max(ports, default=-1) + 1
+    return default(
+        "multicast_place",
+        "multicast_locate",
+        tier=scope.tier,
+        pod=scope.pod,
+        leaf=scope.leaf,
+        first=layout.id_at(Position(scope.pod, scope.leaf, 0)) - 1,
+        child_bits=(0, layout.slot_bits, layout.slot_bits + layout.leaf_bits)[scope.tier - 1],
+        child_count=count,
+        run_length=_run_length(ports),
+        buckets=buckets,
+        usable=sum(1 << child for child in ports),
+        ports=sum(port << 8 * child for child, port in ports.items()),
+    )
+
+
+def _port_of(children: Children) -> dict[int, int]:
+    """Return each child's port. Of parallel links, copies take the first."""
+    return dict(reversed(children))
+
+
+def _run_length(ports: Mapping[int, int]) -> int:
+    return max(ports, default=0) // _RUNS + 1
+
+
+@lru_cache(maxsize=256)
+def _ports(children: Children) -> tuple[Entry, ...]:
+    entries = [
+        entry("multicast_arrivals", {"port": port}, "multicast_from_child", number=child)
+        for child, port in children
+    ]
+    for child, port in _port_of(children).items():
+        entries += [
+            entry("multicast_departures", {"port": port}, "multicast_to_child", number=child),
+            entry("multicast_downlinks", {"child": child}, "multicast_descend", port=port),
+        ]
+    return tuple(entries)
+
+
+@lru_cache(maxsize=256)
+def _uplinks(uplinks: tuple[tuple[int, int], ...]) -> tuple[Entry, ...]:
+    """`uplinks` holds node ids and ports. A backup leads to the next node, if there is one."""
+    entries = []
+    for bucket, (node, port) in enumerate(uplinks):
+        others = uplinks[bucket + 1 :] + uplinks[:bucket]
+        backup = min(others, key=lambda other: other[0] == node, default=(0, 0))[1]
+        climb = {"port": port, "node": node, "backup": backup}
+        entries.append(entry("multicast_uplinks", {"bucket": bucket}, "multicast_climb", **climb))
+    return tuple(entries)
+
+
+@lru_cache(maxsize=256)
+def _groups(children: Children, *, may_detour: bool) -> tuple[Entry, ...]:
+    ports = _port_of(children)
+    groups = list(_covers(ports))
+    if may_detour:
+        groups += [
+            group(
+                wire.MULTICAST_DETOUR_GROUPS + child,
+                [*ports.values(), Replica(port, wire.REPLICA_DETOUR)],
+            )
+            for child, port in ports.items()
+        ]
+    return tuple(groups)
+
+
+def _covers(ports: Mapping[int, int]) -> Iterator[Entry]:
+    """Yield a group for each set of runs and, unless those are exact, for each pair of children."""
+    length = _run_length(ports)
+    present = sum({1 << child // length for child in ports})
+    for runs in range(1, 1 << _RUNS):
+        covered = [port for child, port in ports.items() if runs >> child // length & 1]
+        if not runs & ~present and len(covered) > 1:
+            yield group(wire.MULTICAST_RUN_GROUPS + runs, covered)
+    if length > 1:
+        for first, second in combinations(sorted(ports), 2):
+            pair = second * (second - 1) // 2 + first
+            yield group(wire.MULTICAST_PAIR_GROUPS + pair, [ports[first], ports[second]])
