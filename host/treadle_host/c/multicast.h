@@ -1,0 +1,94 @@
+/*
+ * Reliable sparse multicast: one rank's sender and receiver, as a packet engine.
+ *
+ * A message goes to any set of ranks, and each gets it once, in its sender's order. See
+ * docs/multicast.md for the protocol.
+ */
+#ifndef TREADLE_MULTICAST_H
+#define TREADLE_MULTICAST_H
+
+#include "engine.h"
+
+#define MULTICAST_CHANNELS 4
+
+enum multicast_form { MULTICAST_LIST = 1, MULTICAST_BLOCK = 2, MULTICAST_BITSTRING = 4 };
+
+enum multicast_fate {
+    MULTICAST_DELIVERED,
+    MULTICAST_UNREACHABLE,
+    MULTICAST_RESTARTED,
+    MULTICAST_LEFT,
+};
+
+struct multicast_config {
+    uint16_t job, rank, world_size;
+    uint8_t leaf_bits, slot_bits;
+    uint64_t mac;
+    uint32_t mtu;
+    uint64_t rate_bps, round_trip_ns;
+    uint64_t patience_ns; /* a member that takes nothing for this long is given up */
+    uint64_t inbox_bytes; /* with more than this unread, senders are held back */
+    uint32_t window;      /* the most rounds in flight */
+    uint8_t forms;        /* that the sender may use. With none, each member gets its own copy. */
+    bool merges;          /* whether to ask the switches to merge feedback */
+    bool per_leaf;        /* whether a copy must keep to one leaf */
+};
+
+/* The arrays are by rank. They stay the caller's, and must last until the next roster. */
+struct multicast_roster {
+    uint32_t epoch;
+    const uint16_t *ids;
+    const uint32_t *joined;
+};
+
+struct multicast_stats {
+    uint64_t packets;         /* that messages were cut into */
+    uint64_t copies;          /* of those, sent for the first time */
+    uint64_t header_bytes;    /* of BIER header and member set, in those copies */
+    uint64_t transport_bytes; /* of all else in them that is neither Ethernet nor payload */
+    uint64_t resent, probes, pings;
+    uint64_t reports, marked_reports;
+    uint64_t path_changes;
+    uint64_t window;
+    uint64_t received_packets, duplicates, refused;
+    uint64_t strays; /* packets that did not name this rank */
+    uint64_t delivered_messages, delivered_bytes;
+    uint64_t held_bytes; /* of messages that are unread or incomplete */
+};
+
+struct multicast_failure {
+    uint16_t rank;
+    uint8_t fate;
+};
+
+struct multicast_message {
+    uint16_t source;
+    uint64_t size;
+    const uint8_t *data;
+    uint64_t delivered_ns;
+};
+
+struct multicast; /* starts with a struct engine */
+
+struct multicast *multicast_new(const struct multicast_config *, const struct multicast_roster *);
+void multicast_free(struct multicast *);
+void multicast_set_roster(struct multicast *, const struct multicast_roster *);
+
+/* Queues a message for distinct ranks, and returns its number, or 0 if memory has run out.
+ * `payload` stays the caller's, and must last until that number is collected. */
+uint64_t multicast_send(struct multicast *, uint8_t channel, const uint8_t *payload, uint64_t size,
+                        const uint16_t *ranks, uint32_t rank_count);
+
+/* Returns the number of a message that has been settled, or 0. `failures` has room for one a rank. */
+uint64_t multicast_collect(struct multicast *, struct multicast_failure *failures, uint32_t *count);
+
+/* A channel's oldest unread message, or NULL. It lasts until multicast_pop. */
+const struct multicast_message *multicast_peek(const struct multicast *, uint8_t channel);
+void multicast_pop(struct multicast *, uint8_t channel);
+
+/* Tells the senders what has arrived and that nothing more will. Call it until it returns true. */
+bool multicast_leave(struct multicast *);
+
+void multicast_get_stats(const struct multicast *, struct multicast_stats *);
+
+#endif

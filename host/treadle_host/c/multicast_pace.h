@@ -1,0 +1,31 @@
+/* How fast a source may send: a round-trip estimate, a window of rounds and a pacer. */
+#ifndef TREADLE_MULTICAST_PACE_H
+#define TREADLE_MULTICAST_PACE_H
+
+#include "multicast.h"
+
+struct pace {
+    const struct multicast_config *config;
+    uint64_t rtt_ns, rtt_spread_ns, least_rtt_ns;
+    uint64_t next_send_ns;
+    uint32_t in_flight;
+    double window;
+    double congestion; /* the share of recent round trips that had a sign of it */
+    bool starting;
+    struct { /* one round trip, which ends with the first round that was sent in it */
+        uint64_t began_ns;
+        uint32_t most_in_flight;
+        bool congested;
+    } era;
+};
+
+void pace_init(struct pace *, const struct multicast_config *);
+bool pace_has_room(const struct pace *);
+uint64_t pace_timeout_ns(const struct pace *);
+
+void pace_on_send(struct pace *, uint32_t bytes, uint64_t now_ns);
+void pace_on_report(struct pace *, uint64_t rtt_ns, bool marked);
+void pace_on_loss(struct pace *);
+void pace_on_round_end(struct pace *, uint64_t sent_ns, uint64_t now_ns);
+
+#endif
