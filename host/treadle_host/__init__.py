@@ -3,5 +3,6 @@
 from treadle_core.errors import TreadleError
 from treadle_host.aggregation import Compression
 from treadle_host.job import Job, join
+from treadle_host.multicast import DeliveryError, MulticastSettings
 
-__all__ = ["Compression", "Job", "TreadleError", "join"]
+__all__ = ["Compression", "DeliveryError", "Job", "MulticastSettings", "TreadleError", "join"]

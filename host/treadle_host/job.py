@@ -1,5 +1,6 @@
 """A rank's handle on its job."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any, Self
@@ -7,13 +8,14 @@ from typing import Any, Self
 from numpy.typing import ArrayLike, NDArray
 
 from treadle_host.aggregation import DEFAULT_TIMEOUT_S, Aggregator, Compression, Op
+from treadle_host.multicast import Delivery, Message, Multicaster, MulticastSettings
 from treadle_host.session import LiveSession, Session
 
 
 class Job:
     """Made by `join`. Leaving its `with` block gives up the rank."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, multicast: MulticastSettings | None = None) -> None:
         self.session = session
         membership = session.membership
         self.name = membership.job.name
@@ -21,12 +23,28 @@ class Job:
         self.world_size = len(membership.job.members)
         self._cleanup = ExitStack()
         self._cleanup.callback(session.close)
+        self.multicaster = Multicaster(session, multicast)
+        """The multicast transport and its counters. It acknowledges without being called."""
+        self._cleanup.push(lambda failure, *_: self.multicaster.close(flush=not failure))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._cleanup.__exit__(*failure)
+
+    def multicast(self, payload: Any, ranks: Iterable[int]) -> Delivery:
+        """Start sending bytes, or an array's bytes, to any set of ranks. `wait()` on the result,
+        or await it. Each member gets the message once, and after this rank's earlier ones."""
+        return self.multicaster.send(payload, ranks)
+
+    def receive(self, timeout: float | None = None) -> Message:
+        """Return the next `(source, payload)`. After `timeout` seconds raise a TimeoutError."""
+        return self.multicaster.receive(timeout)
+
+    async def receive_async(self, timeout: float | None = None) -> Message:
+        """Do what `receive` does, without blocking the event loop."""
+        return await self.multicaster.receive_async(timeout)
 
     @cached_property
     def aggregation(self) -> Aggregator:
@@ -61,6 +79,7 @@ def join(
     timeout: float = 60,
     interface: str | None = None,
     controller: str | None = None,
+    multicast: MulticastSettings | None = None,
     **options: int,
 ) -> Job:
     """Join a job as `rank`, and wait up to `timeout` seconds for its other ranks.
@@ -78,7 +97,7 @@ def join(
         controller=controller,
     )
     try:
-        return Job(session)
+        return Job(session, multicast)
     except BaseException:
         session.close()
         raise

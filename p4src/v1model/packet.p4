@@ -69,7 +69,7 @@ struct headers_t {
 
     bier_detour_h        bier_detour;
     bier_h               bier;
-    bier_member_h[16]    bier_members;  // MULTICAST_MAX_LIST
+    bier_member_h[MULTICAST_MAX_LIST] bier_members;
     bier_block_h         bier_block;
     bier_bitstring_h     bier_bitstring;
     multicast_h          multicast;

@@ -65,7 +65,6 @@ struct multicast_message {
     uint16_t source;
     uint64_t size;
     const uint8_t *data;
-    uint64_t delivered_ns;
 };
 
 struct multicast; /* starts with a struct engine */

@@ -162,7 +162,6 @@ static struct source *source_of(struct receiver *receiver, const struct headers 
 
 static void put_in_inbox(struct receiver *receiver, struct arrival *arrival) {
     struct multicast *self = receiver->self;
-    arrival->message.delivered_ns = self->now_ns;
     TAILQ_INSERT_TAIL(&receiver->inboxes[arrival->channel], arrival, link);
     receiver->unread++;
     self->stats.delivered_messages++;
@@ -177,7 +176,7 @@ bool receiver_take_own(struct receiver *receiver, uint8_t channel, const uint8_t
         return false;
     memcpy(arrival->bytes, payload, size);
     arrival->channel = channel;
-    arrival->message = (struct multicast_message){receiver->self->config.rank, size, arrival->bytes, 0};
+    arrival->message = (struct multicast_message){receiver->self->config.rank, size, arrival->bytes};
     put_in_inbox(receiver, arrival);
     return true;
 }
@@ -191,7 +190,7 @@ static void read_preamble(struct arrival *arrival, uint16_t own_rank, uint16_t s
         distance = rank == own_rank ? own_distance : distance;
     }
     arrival->previous = distance ? arrival->number - distance : 0;
-    arrival->message = (struct multicast_message){source_rank, (uint64_t)(end - at), at, 0};
+    arrival->message = (struct multicast_message){source_rank, (uint64_t)(end - at), at};
 }
 
 static void deliver_from(struct receiver *receiver, struct source *source,

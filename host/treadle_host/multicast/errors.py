@@ -1,0 +1,54 @@
+"""How multicast fails."""
+
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+
+from treadle_core.errors import TreadleError
+
+_MOST_NAMED = 16
+
+
+class Fate(IntEnum):
+    """Why a member may not have a message."""
+
+    UNREACHABLE = 1
+    RESTARTED = 2
+    LEFT = 3
+
+
+_WHAT_HAPPENED = {
+    Fate.UNREACHABLE: "did not answer",
+    Fate.RESTARTED: "restarted",
+    Fate.LEFT: "left the job",
+}
+
+
+class DeliveryError(TreadleError):
+    """Some members never confirmed a message. All the others have it."""
+
+    def __init__(self, job: str, failures: Mapping[int, Fate]) -> None:
+        self.failures = dict(failures)
+        """By rank."""
+        causes = [
+            f"{name_ranks(ranks)} {words}"
+            for fate, words in _WHAT_HAPPENED.items()
+            if (ranks := [rank for rank in failures if failures[rank] is fate])
+        ]
+        super().__init__(f"a message in job {job} was not confirmed: {'; '.join(causes)}")
+
+    @property
+    def ranks(self) -> list[int]:
+        """The members that may lack the message."""
+        return sorted(self.failures)
+
+
+class MulticastTimeoutError(TreadleError, TimeoutError):
+    """A wait ran out of time. Nothing is lost, and it may be repeated."""
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Return `rank 3` or `ranks 3, 5`, cut short if there are many."""
+    ordered = sorted(ranks)
+    rest = f" and {len(ordered) - _MOST_NAMED} more" if len(ordered) > _MOST_NAMED else ""
+    listed = ", ".join(map(str, ordered[:_MOST_NAMED]))
+    return f"rank{'s' if len(ordered) > 1 else ''} {listed}{rest}"

@@ -1,0 +1,52 @@
+"""Builds and opens the engine's C, and mirrors its plain types."""
+
+from enum import IntFlag
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from treadle_core.cbuild import build_library, open_library
+from treadle_host.driver import C_FOLDER
+
+
+class Form(IntFlag):
+    """Ways to write a member set. With none of them, each member gets a copy of its own."""
+
+    LIST = 1
+    BLOCK = 2
+    BITSTRING = 4
+
+
+class Counters(NamedTuple):
+    """One rank's totals. `struct multicast_stats` explains them."""
+
+    packets: int
+    copies: int
+    header_bytes: int
+    transport_bytes: int
+    resent: int
+    probes: int
+    pings: int
+    reports: int
+    marked_reports: int
+    path_changes: int
+    window: int
+    received_packets: int
+    duplicates: int
+    refused: int
+    strays: int
+    delivered_messages: int
+    delivered_bytes: int
+    held_bytes: int
+
+
+@cache
+def library() -> tuple[Any, Any]:
+    """Return cffi's `(ffi, lib)` for `multicast.h`."""
+    built = build_library("multicast", sorted(C_FOLDER.glob("multicast*.c")))
+    return open_library(built, C_FOLDER / "multicast.h")
+
+
+@lru_cache(maxsize=8)
+def c_array(item_type: str, values: tuple[int, ...]) -> Any:
+    """Return a read-only C array. The thousands of ranks of a simulated job share one."""
+    return library()[0].new(f"{item_type}[]", values)

@@ -1,0 +1,300 @@
+"""One rank's messages: hands them to the engine, and waits for it, blocking or in asyncio."""
+
+import asyncio
+import operator
+import warnings
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar
+
+from treadle_core.errors import TreadleError
+from treadle_core.jobs import Membership
+from treadle_host.multicast.errors import DeliveryError, Fate, MulticastTimeoutError, name_ranks
+from treadle_host.multicast.library import Counters, Form, c_array, library
+from treadle_host.session import Session
+
+_Result = TypeVar("_Result")
+_MAX_MTU = 9200
+
+
+@dataclass(frozen=True, kw_only=True)
+class MulticastSettings:
+    """One rank's choices. The ranks of a job need not agree on them."""
+
+    patience_s: float = 5.0
+    """A member that takes nothing for this long is given up. A full one is waited for."""
+    inbox_bytes: int = 64 << 20
+    """With more than this unread, senders are held back."""
+    forms: Form = Form.LIST | Form.BLOCK | Form.BITSTRING
+    merge: bool = True
+    """Whether to ask the switches to merge feedback."""
+
+
+class Channel(IntEnum):
+    """Inboxes, so that the library's own messages never reach `Job.receive`."""
+
+    USER = 0
+    DISPATCH = 1
+    COMBINE = 2
+
+
+class Message(NamedTuple):
+    """What `receive` returns."""
+
+    source: int
+    payload: bytes
+
+
+class Delivery:
+    """A message on its way. Call `wait`, or await it."""
+
+    def __init__(self, multicaster: "Multicaster", ranks: list[int], buffer: Any) -> None:
+        self._multicaster = multicaster
+        self._buffer = buffer  # the engine reads it until the message is settled
+        self.ranks = ranks
+        self._failures: dict[int, Fate] | None = None
+
+    def done(self) -> bool:
+        """Tell whether `wait` would return or raise at once."""
+        return self._is_settled() or self._multicaster.wait(self._is_settled, 0)
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Return once every member has the message, or raise a DeliveryError that names those
+        that may not. After `timeout` seconds raise a TimeoutError; the message carries on."""
+        if not self._is_settled():
+            self._multicaster.wait(self._is_settled, timeout)
+        self._conclude(timeout)
+
+    async def wait_async(self, timeout: float | None = None) -> None:
+        """Do what `wait` does, without blocking the event loop."""
+        if not self._is_settled():
+            await self._multicaster.wait_async(self._is_settled, timeout)
+        self._conclude(timeout)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self.wait_async().__await__()
+
+    def _is_settled(self) -> bool:
+        return self._failures is not None
+
+    def _conclude(self, timeout: float | None) -> None:
+        if self._failures is None:
+            raise MulticastTimeoutError(
+                f"a message to {name_ranks(self.ranks)} is unconfirmed after {timeout:g} s"
+            )
+        if self._failures:
+            self._multicaster._unseen_failures.discard(self)
+            raise DeliveryError(self._multicaster.job_name, self._failures)
+
+
+class Multicaster:
+    """A rank's sender and receiver. It answers other ranks from the moment that it is made."""
+
+    def __init__(self, session: Session, settings: MulticastSettings | None = None) -> None:
+        self._ffi, self._c = library()
+        self._session = session
+        self.settings = settings or MulticastSettings()
+        membership = session.membership
+        self.job_name = membership.job.name
+        self.rank = membership.rank
+        self.world_size = len(membership.job.members)
+        self._round_trip_s = membership.round_trip_ns / 1e9
+        self._epoch = membership.job.epoch
+        self._roster = self._roster_of(membership)
+        self._unsettled: dict[int, Delivery] = {}
+        self._unseen_failures: set[Delivery] = set()
+        self._failures: Any = None
+        self._failure_count = self._ffi.new("uint32_t *")
+
+        config = self._ffi.new("struct multicast_config *", _config(membership, self.settings))
+        if not (engine := self._c.multicast_new(config, [self._roster])):
+            raise MemoryError
+        self._engine = self._ffi.gc(engine, self._c.multicast_free)
+        self._driver = session.open_driver(int(self._ffi.cast("uintptr_t", engine)))
+        session.listen(self._on_membership)
+        self._on_membership(session.membership)
+
+    @property
+    def counters(self) -> Counters:
+        """What this rank has sent and received so far."""
+        stats = self._ffi.new("struct multicast_stats *")
+        with self._driver.locked():
+            self._c.multicast_get_stats(self._engine, stats)
+        return Counters(*(getattr(stats, name) for name in Counters._fields))
+
+    def now_ns(self) -> int:
+        """Return the time on the engine's clock."""
+        return self._driver.now_ns()
+
+    def send(self, payload: Any, ranks: Iterable[int], channel: Channel = Channel.USER) -> Delivery:
+        """Do what `Job.multicast` does."""
+        data, members = _bytes_of(payload), self._members(ranks)
+        if reason := _grant(self._session.membership).get("unavailable"):
+            raise TreadleError(f"job {self.job_name} cannot multicast on this fabric: {reason}")
+        buffer = self._ffi.from_buffer("uint8_t[]", data)
+        delivery = Delivery(self, members, buffer)
+        with self._driver.locked():
+            if not self._failures:
+                self._failures = self._ffi.new("struct multicast_failure[]", self.world_size)
+            number = self._c.multicast_send(
+                self._engine, channel, buffer, len(data), members, len(members)
+            )
+            if not number:
+                raise MemoryError
+            self._unsettled[number] = delivery
+            self._collect()
+        if self.rank in members:
+            self._driver.notify()
+        return delivery
+
+    def receive(self, timeout: float | None = None, channel: Channel = Channel.USER) -> Message:
+        """Do what `Job.receive` does."""
+        return self._received(self.wait(lambda: self._take(channel), timeout), timeout)
+
+    async def receive_async(
+        self, timeout: float | None = None, channel: Channel = Channel.USER
+    ) -> Message:
+        """Do what `receive` does, without blocking the event loop."""
+        return self._received(await self.wait_async(lambda: self._take(channel), timeout), timeout)
+
+    def wait(self, ready: Callable[[], _Result], timeout_s: float | None) -> _Result:
+        """Call `ready` at each piece of news, until it returns something or the time is up."""
+
+        def check() -> _Result:
+            self._collect()
+            if not (result := ready()):
+                _ = self._session.membership  # raises once this process has lost its rank
+            return result
+
+        return self._driver.wait(check, timeout_s)
+
+    async def wait_async(self, ready: Callable[[], _Result], timeout_s: float | None) -> _Result:
+        """Do what `wait` does. Cancelling it loses nothing, since only `ready` takes anything."""
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
+
+        def announce() -> None:
+            with suppress(RuntimeError):  # the loop may have closed since
+                loop.call_soon_threadsafe(news.set)
+
+        stop_listening = self._driver.listen(announce)
+        try:
+            async with asyncio.timeout(timeout_s):
+                while not (result := self.wait(ready, 0)):
+                    await news.wait()
+                    news.clear()
+        except TimeoutError:
+            pass
+        finally:
+            stop_listening()
+        return result
+
+    def close(self, *, flush: bool = True) -> None:
+        """Say goodbye to the senders and, with `flush`, finish the messages that are under way."""
+        with suppress(TreadleError):  # the rank may be lost already
+            self._driver.wait(lambda: self._c.multicast_leave(self._engine), 8 * self._round_trip_s)
+            progress = None
+            while flush and self._unsettled and progress != (progress := self._progress()):
+                self.wait(lambda: not self._unsettled, 1.5 * self.settings.patience_s)
+        lost, self._unseen_failures = [*self._unseen_failures, *self._unsettled.values()], set()
+        if flush and lost:
+            ranks = name_ranks({rank for each in lost for rank in each._failures or each.ranks})
+            problem = f"job {self.job_name} closed with {len(lost)} unconfirmed messages to {ranks}"
+            warnings.warn(problem, RuntimeWarning, stacklevel=2)
+
+    def _progress(self) -> tuple[int, ...]:
+        counters = self.counters
+        return counters.copies, counters.resent, len(self._unsettled)
+
+    def _members(self, ranks: Iterable[int]) -> list[int]:
+        try:
+            members = sorted(set(map(operator.index, ranks)))
+        except TypeError:
+            raise TreadleError(f"ranks must be a list of whole numbers, not {ranks!r}") from None
+        for rank in members[:1] + members[-1:]:
+            if not 0 <= rank < self.world_size:
+                raise TreadleError(
+                    f"job {self.job_name} has no rank {rank}: its ranks are 0 to "
+                    f"{self.world_size - 1}"
+                )
+        return members
+
+    def _collect(self) -> None:
+        """Pass on the fates of the messages that are settled. The driver is locked."""
+        while number := self._c.multicast_collect(
+            self._engine, self._failures or self._ffi.NULL, self._failure_count
+        ):
+            delivery = self._unsettled.pop(number)
+            failures = self._failures[0 : self._failure_count[0]]
+            delivery._failures = {each.rank: Fate(each.fate) for each in failures}
+            delivery._buffer = None
+            if delivery._failures:
+                self._unseen_failures.add(delivery)
+
+    def _take(self, channel: Channel) -> Message | None:
+        if not (found := self._c.multicast_peek(self._engine, channel)):
+            return None
+        message = Message(found.source, self._ffi.buffer(found.data, found.size)[:])
+        self._c.multicast_pop(self._engine, channel)
+        return message
+
+    def _received(self, message: Message | None, timeout: float | None) -> Message:
+        if not message:
+            raise MulticastTimeoutError(
+                f"rank {self.rank} of job {self.job_name} got no message in {timeout:g} s"
+            )
+        return message
+
+    def _roster_of(self, membership: Membership) -> dict[str, Any]:
+        job = membership.job
+        ids = job.members if "window" in _grant(membership) else (0,) * len(job.members)
+        joined = c_array("uint32_t", job.joined)
+        return {"epoch": job.epoch, "ids": c_array("uint16_t", ids), "joined": joined}
+
+    def _on_membership(self, membership: Membership) -> None:
+        with suppress(TreadleError), self._driver.locked():  # the job may just have been closed
+            if membership.job.epoch > self._epoch:
+                roster = self._roster_of(membership)
+                self._c.multicast_set_roster(self._engine, [roster])
+                self._roster, self._epoch = roster, membership.job.epoch
+
+
+def _grant(membership: Membership) -> Any:
+    absent = {"unavailable": "the controller runs without the multicast mechanism"}
+    return membership.job.grants.get("multicast", absent)
+
+
+def _config(membership: Membership, settings: MulticastSettings) -> dict[str, int]:
+    if not settings.patience_s > 0 or settings.inbox_bytes < 0:
+        raise TreadleError(f"patience_s must be above 0 and inbox_bytes at least 0: {settings}")
+    grant = _grant(membership)
+    merges = settings.merge and bool(grant.get("windows"))
+    return {
+        "job": membership.job.id,
+        "rank": membership.rank,
+        "world_size": len(membership.job.members),
+        "leaf_bits": membership.layout.leaf_bits,
+        "slot_bits": membership.layout.slot_bits,
+        "mac": membership.mac,
+        "mtu": min(membership.mtu, _MAX_MTU),
+        "rate_bps": membership.rate_bps,
+        "round_trip_ns": membership.round_trip_ns,
+        "patience_ns": round(min(settings.patience_s, 1e9) * 1e9),
+        "inbox_bytes": settings.inbox_bytes,
+        "window": grant["window"] if merges else 1024,  # only merging takes slots
+        "forms": settings.forms,
+        "merges": merges,
+        "per_leaf": grant.get("per_leaf", False),
+    }
+
+
+def _bytes_of(payload: Any) -> bytes:
+    """Return a copy, unless `payload` cannot change."""
+    if isinstance(payload, bytes):
+        return payload
+    try:
+        return memoryview(payload).tobytes()
+    except (TypeError, ValueError):
+        kind = type(payload).__name__
+        raise TreadleError(f"a payload must be bytes or an array, not {kind}") from None
