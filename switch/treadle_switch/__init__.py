@@ -1,1 +1,25 @@
-"""A general v1model switch that turns BMv2 JSON into C."""
+"""A general v1model switch: p4c's BMv2 JSON, translated to C. It knows no particular program.
+
+`Switch` runs in memory, `LiveSwitch` on real interfaces, and `treadle-switch` from a shell.
+"""
+
+from treadle_switch.errors import ProgramError, RequestError, WriteError
+from treadle_switch.live import LiveSwitch
+from treadle_switch.native import INCLUDE_DIR, compile_program, runtime_library
+from treadle_switch.options import Event, Options
+from treadle_switch.server import Tls
+from treadle_switch.switch import Switch
+
+__all__ = [
+    "INCLUDE_DIR",
+    "Event",
+    "LiveSwitch",
+    "Options",
+    "ProgramError",
+    "RequestError",
+    "Switch",
+    "Tls",
+    "WriteError",
+    "compile_program",
+    "runtime_library",
+]

@@ -92,7 +92,7 @@ void tsw_discard(tsw_packet *packet);
 /* Tells action selectors, whose members may watch a port. Every port starts up. */
 void tsw_set_port_state(tsw_switch *sw, uint16_t port, bool up);
 
-/* Lays out an event packet for tsw_ingress, and returns its size. A hook may call this. */
+/* Lays out an event packet for tsw_ingress, and returns its size. `enqueue` may call this. */
 uint32_t tsw_event_frame(tsw_switch *sw, const tsw_event *event, uint8_t out[TSW_MAX_EVENT_FRAME]);
 
 /* Starts or stops recording for Switch.take_trace(), in a switch made with Options(trace=True). */

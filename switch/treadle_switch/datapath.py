@@ -1,0 +1,290 @@
+"""One switch's state in C, in the program's own terms: tables, calls, cells and replicas.
+
+This layer trusts its caller to pass what fits. `entities` checks P4Runtime's requests first.
+"""
+
+import struct
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from treadle_core.errors import TreadleError
+from treadle_switch import native
+from treadle_switch.options import DEFAULT_QUEUE_PACKETS, Options
+from treadle_switch.program import Array, Program
+from treadle_switch.program.tables import Key, Table
+from treadle_switch.trace import show_event
+
+Entry = Any  # a tsw_entry *
+ReplicaKind = Literal["multicast_groups", "clone_sessions"]
+
+_NOTICE = struct.Struct("IIQQ")
+_LAST_SEQUENCE = (1 << 32) - 1
+
+
+class Count(NamedTuple):
+    packets: int = 0
+    bytes: int = 0
+
+
+class Rates(NamedTuple):
+    """A meter's settings, in packets or bytes, and those a second."""
+
+    committed: float
+    committed_burst: int
+    peak: float
+    peak_burst: int
+
+
+class Notice(NamedTuple):
+    kind: str  # "frame", "digest", "port_state" or "trace"
+    subject: int
+    value: int
+    data: bytes
+
+
+class Datapath:
+    def __init__(self, options: Options) -> None:
+        self.ffi, self.lib = ffi, lib = native.runtime()
+        self.options = options
+        basics = (options.drop_port, options.priority_queues, options.nanoseconds, options.seed)
+        self.switch = allocated(lib.tsw_create(ffi.new("tsw_options *", basics)))
+        traffic_options = ffi.new("tsw_traffic_options *", _traffic_options(options))
+        self.traffic = allocated(lib.tsw_traffic_create(self.switch, traffic_options))
+        self.compiled: native.Compiled | None = None
+        self.constant_entries: dict[Table, dict[Key, tuple[Entry, int]]] = {}
+        self._lent: dict[object, object] = {}  # all that C points to and Python owns
+        self._sequence = 0
+        self._notices = ffi.new("uint8_t[]", 4096)
+        weakref.finalize(self, _destroy, lib, self.traffic, self.switch, self._lent).atexit = False
+        lib.tsw_set_tracing(self.switch, options.trace)
+        for port, rate_bps in options.port_rates_bps.items():
+            self.set_rate(port, rate_bps)
+
+    @property
+    def program(self) -> Program:
+        assert self.compiled
+        return self.compiled.program
+
+    def load(self, compiled: native.Compiled | None) -> None:
+        """Forget all state and queued packets, and run `compiled` from its initial state."""
+        self.lib.tsw_traffic_flush(self.traffic)
+        program = compiled.library.tsw_translated_program() if compiled else self.ffi.NULL
+        loaded = self.lib.tsw_load(self.switch, program)
+        self._lent.clear()
+        self._lent["library"] = self.compiled = compiled if loaded else None
+        self.constant_entries = {}
+        if not loaded:
+            raise TreadleError("there is not enough memory for the program's registers")
+        if not compiled:
+            return
+        for table in compiled.program.tables.values():
+            self.set_default(table, table.default_call)
+            entries = self.constant_entries[table] = {}
+            for key, call in table.constant_entries:
+                if key not in entries:
+                    entries[key] = self.insert(table, key, call), call
+        self.lib.tsw_activate(self.switch)
+
+    # Tables
+
+    def insert(self, table: Table, key: Key, call: int) -> Entry:
+        bits, used = 64 * table.key_words, table.key_mask
+        packed = key.value & used | (key.mask & used) << bits
+        if table.has_ranges:
+            packed |= (key.low | key.high << bits) << 2 * bits
+        words = (call | packed << 64 * table.call_words).to_bytes(
+            8 * table.call_words + bits // 2, "little"
+        )
+        rank = key.priority
+        if table.has_priorities:  # of two entries with one priority, the older wins
+            self._sequence += 1
+            rank = rank << 32 | ~self._sequence & _LAST_SEQUENCE
+        return allocated(self.lib.tsw_insert(self.switch, table.number, words, rank))
+
+    def remove(self, table: Table, entry: Entry) -> None:
+        self.lib.tsw_remove(self.switch, table.number, entry)
+        self._lent.pop(entry, None)
+
+    def set_call(self, table: Table, entry: Entry, call: int) -> None:
+        self.write(entry.words, call.to_bytes(8 * table.call_words, "little"))
+
+    def set_default(self, table: Table, call: int) -> None:
+        place = self.lib.tsw_default_call(self.switch, table.number)
+        self.write(place, call.to_bytes(8 * table.call_words, "little"))
+
+    def entry_counter(self, entry: Entry) -> Any:
+        return self.ffi.addressof(entry, "counter")
+
+    def entry_meter(self, entry: Entry) -> Any:
+        if entry not in self._lent:
+            self._lent[entry] = meter = self.ffi.new("tsw_meter *")
+            self.put(self.ffi.addressof(entry, "meter"), meter)
+        return self._lent[entry]
+
+    # Registers, counters and meters
+
+    def cell(self, array: Array, index: int) -> Any:
+        """Return the address of one counter or meter."""
+        start = self.lib.tsw_array(self.switch, array.number)
+        return self.ffi.cast(f"tsw_{array.kind} *", start) + index
+
+    def read_counts(self, first: Any, count: int = 1) -> list[Count]:
+        return [Count(*pair) for pair in struct.iter_unpack("QQ", self.read(first, 16 * count))]
+
+    def read_rates(self, meter: Any) -> Rates | None:
+        if not meter.configured:
+            return None
+        low, high = meter.committed, meter.peak
+        return Rates(low.rate_per_s, low.burst, high.rate_per_s, high.burst)
+
+    def set_rates(self, meter: Any, rates: Rates | None) -> None:
+        """Configure a meter with full buckets, or make it mark everything green."""
+        low, low_burst, high, high_burst = rates or Rates(0, 0, 0, 0)
+        buckets = (low, low_burst, low_burst), (high, high_burst, high_burst)
+        self.put(meter, (*buckets, rates is not None))
+
+    def read_registers(self, array: Array, first: int, count: int = 1) -> list[int]:
+        size = array.cell_bytes
+        data = self.read(self._register(array, first), size * count)
+        return [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data), size)]
+
+    def write_registers(self, array: Array, first: int, count: int, value: int) -> None:
+        self.write(self._register(array, first), value.to_bytes(array.cell_bytes, "little") * count)
+
+    def _register(self, array: Array, index: int) -> Any:
+        start = self.ffi.cast("uint8_t *", self.lib.tsw_array(self.switch, array.number))
+        return start + index * array.cell_bytes
+
+    # Replication and ports
+
+    def set_replicas(
+        self,
+        kind: ReplicaKind,
+        number: int,
+        replicas: Sequence[tuple[int, int]] | None,
+        truncate: int = 0,
+    ) -> None:
+        """Set, or with None delete, a list of (port, replica id). Copies leave in that order."""
+        new = self.ffi.NULL
+        if replicas is not None:
+            new = self.ffi.new("tsw_replicas *", (len(replicas), truncate, replicas))
+        self.put(getattr(self.lib, f"tsw_{kind}")(self.switch) + number, new)
+        self._lent[kind, number] = new
+
+    def set_rate(self, port: int, rate_bps: int) -> None:
+        self.put(self.lib.tsw_traffic_rate_bps(self.traffic, port), rate_bps)
+
+    def port_counts(self, port: int) -> tuple[Count, Count]:
+        """Return what a port has received and sent."""
+        received, sent = self.read_counts(self.lib.tsw_traffic_counters(self.traffic, port), 2)
+        return received, sent
+
+    def reasons(self, prefix: str) -> dict[str, int]:
+        """Return the counts of the `tsw_reason`s whose names start with `prefix`."""
+        counts = self.lib.tsw_reason_counts(self.switch)
+        return {
+            name.removeprefix(prefix).lower(): counts[number]
+            for number, name in sorted(self.ffi.typeof("tsw_reason").elements.items())
+            if name.startswith(prefix)
+        }
+
+    # Notices
+
+    def take_notices(self) -> Iterator[Notice]:
+        """Yield what the switch has had to say. A trace's `data` is one line of text."""
+        while (size := self._take()) > len(self._notices):
+            self._notices = self.ffi.new("uint8_t[]", 2 * size)
+        data, at = self.ffi.buffer(self._notices, size)[:], 0
+        names = self.ffi.typeof("tsw_notice_kind").elements
+        while at < size:
+            kind, subject, value, length = _NOTICE.unpack_from(data, at)
+            at += _NOTICE.size + length
+            _, family, name = names[kind].lower().split("_", 2)
+            notice = Notice(name, subject, value, data[at - length : at])
+            if family == "trace":
+                notice = Notice(family, 0, 0, self._describe(notice).encode(errors="replace"))
+            yield notice
+
+    def _take(self) -> int:
+        return int(self.lib.tsw_take_notices(self.switch, self._notices, len(self._notices)))
+
+    def _describe(self, notice: Notice) -> str:
+        if notice.kind == "step" and self.compiled:
+            return "  " + self.compiled.steps[notice.subject].show(notice.value, notice.data)
+        if notice.kind == "reason":
+            name: str = self.ffi.typeof("tsw_reason").elements[notice.subject]
+            return "{}: {}".format(*name.lower().split("_", 2)[1:])
+        return show_event(*notice)
+
+    # Memory that packets also use
+
+    def read(self, address: Any, size: int) -> bytes:
+        data = bytearray(size)
+        self.lib.tsw_copy(self.switch, self.ffi.from_buffer(data), address, size)
+        return bytes(data)
+
+    def write(self, address: Any, data: bytes) -> None:
+        self.lib.tsw_copy(self.switch, address, data, len(data))
+
+    def put(self, address: Any, value: object) -> None:
+        """Do `*address = value`."""
+        pointer = self.ffi.typeof(address)
+        size = self.ffi.sizeof(pointer.item)
+        self.lib.tsw_copy(self.switch, address, self.ffi.new(pointer, value), size)
+
+
+class Member:
+    """An action profile's member: a call that groups point to, and that can change in place."""
+
+    def __init__(self, datapath: Datapath, call_words: int, call: int) -> None:
+        self._datapath = datapath
+        self.words = datapath.ffi.new("uint64_t[]", call_words)
+        self.set(call)
+
+    def set(self, call: int) -> None:
+        self.call = call
+        self._datapath.write(self.words, call.to_bytes(8 * len(self.words), "little"))
+
+
+class Group:
+    """Members to choose from by hash. Keep it for as long as any entry holds its `call`."""
+
+    def __init__(self, datapath: Datapath, members: Sequence[tuple[Member, int | None]]) -> None:
+        self._datapath = datapath
+        self._group = datapath.ffi.new("tsw_group *")
+        self.call = int(datapath.ffi.cast("uintptr_t", self._group)) << 64
+        self.set(members)
+
+    def set(self, members: Sequence[tuple[Member, int | None]]) -> None:
+        """Take (member, watch port) pairs. A member appears once for each unit of its weight."""
+        ffi, unwatched = self._datapath.ffi, self._datapath.lib.TSW_NO_WATCH
+        pairs = [(member.words, unwatched if port is None else port) for member, port in members]
+        arrays = ffi.new("tsw_member[]", pairs), ffi.new("uint64_t *[]", len(pairs))
+        self._datapath.put(self._group, (*arrays, len(pairs)))
+        self._lent = arrays, members
+
+
+def allocated(pointer: Any) -> Any:
+    if not pointer:
+        raise MemoryError("the switch is out of memory")
+    return pointer
+
+
+def _traffic_options(options: Options) -> dict[str, object]:
+    unlimited = (1 << 32) - 1
+    return {
+        "max_packets": unlimited if options.queue_capacity else DEFAULT_QUEUE_PACKETS,
+        "max_cells": options.queue_capacity or unlimited,
+        "cell_bytes": options.cell_bytes or 0,
+        "weights": options.queue_weights,
+        "event_port": options.event_port or 0,
+        "events": sum(1 << event for event in options.events),
+        "tick_ns": options.tick_ns or 0,
+        "pfc": options.pfc,
+    }
+
+
+def _destroy(lib: Any, traffic: Any, switch: Any, _lent: object) -> None:
+    lib.tsw_traffic_destroy(traffic)
+    lib.tsw_destroy(switch)

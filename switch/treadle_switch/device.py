@@ -1,0 +1,119 @@
+"""What a switch in memory and a switch on real interfaces have in common: the control plane."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+from treadle_core.p4runtime import p4i, p4r, parse_p4info
+from treadle_switch.datapath import Count, Datapath, Notice
+from treadle_switch.entities import Entities, checks
+from treadle_switch.entities.packet_io import PacketFormat
+from treadle_switch.entities.schema import bind
+from treadle_switch.native import Compiled, compile_program
+from treadle_switch.options import MAX_RATE_BPS, Options, check_port, check_range
+
+
+class Device(ABC):
+    def __init__(self, options: Options | None = None) -> None:
+        self.options = options or Options()
+        self.datapath = Datapath(self.options)
+        self.packets = PacketFormat(p4i.P4Info())
+        """Converts between frames on the CPU port and P4Runtime's packet messages."""
+        self._entities: Entities | None = None
+        self._lock = threading.RLock()
+
+    @property
+    @abstractmethod
+    def now_ns(self) -> int:
+        """The switch's own clock."""
+
+    @property
+    def p4info(self) -> p4i.P4Info | None:
+        return self._entities.schema.p4info if self._entities else None
+
+    def load(self, program: bytes | str, p4info: p4i.P4Info | str | None = None) -> None:
+        """Run a program, given as BMv2 JSON, from a clean state. Writing to it needs its P4Info.
+
+        If the program is refused, the old one goes on running.
+        """
+        text = program.encode() if isinstance(program, str) else program
+        compiled = compile_program(text, self.options.trace)
+        self._start(compiled, parse_p4info(p4info) if isinstance(p4info, str) else p4info)
+
+    def reset(self, *, keep_program: bool = True) -> None:
+        """Lose every entry, register, counter and queued packet, as in a restart."""
+        with self._lock:
+            self._start(*((self.datapath.compiled, self.p4info) if keep_program else (None, None)))
+
+    def write(self, updates: Iterable[p4r.Update]) -> None:
+        """Apply P4Runtime updates. A `WriteError` says which of them failed; the others hold."""
+        with self._lock:
+            self._require_entities().write(updates)
+
+    def read(self, entities: Iterable[p4r.Entity]) -> list[p4r.Entity]:
+        with self._lock:
+            return list(self._require_entities().read(entities))
+
+    def snapshot(self) -> list[p4r.Update]:
+        """Return the updates that would restore what a controller has written."""
+        with self._lock:
+            return list(self._entities.snapshot()) if self._entities else []
+
+    def acknowledge(self, ack: p4r.DigestListAck) -> None:
+        with self._lock:
+            self._require_entities().digests.acknowledge(ack)
+
+    def set_port_rate(self, port: int, rate_bps: int | None) -> None:
+        """Shape a port, or with None stop shaping it."""
+        check_port(port)
+        check_range("a rate", rate_bps, 1, MAX_RATE_BPS)
+        self.datapath.set_rate(port, rate_bps or 0)
+
+    def drops(self) -> dict[str, int]:
+        """Count the packets dropped since the program was loaded, for each reason that occurred."""
+        return {name: count for name, count in self.datapath.reasons("TSW_DROP_").items() if count}
+
+    def faults(self) -> dict[str, int]:
+        """Count what went wrong without costing the packet, such as an index out of range."""
+        return {name: count for name, count in self.datapath.reasons("TSW_FAULT_").items() if count}
+
+    def port_counts(self, port: int) -> tuple[Count, Count]:
+        """Return what a port has received, and what it has sent."""
+        check_port(port)
+        return self.datapath.port_counts(port)
+
+    def queue_depth(self, port: int, queue: int = 0) -> int:
+        self._check_queue(port, queue)
+        return int(self.datapath.lib.tsw_traffic_depth(self.datapath.traffic, port, queue))
+
+    def _check_queue(self, port: int, queue: int | None) -> None:
+        check_port(port)
+        check_range("a queue", queue, 0, self.options.priority_queues - 1)
+
+    def _start(self, compiled: Compiled | None, p4info: p4i.P4Info | None) -> None:
+        schema = bind(compiled.program, p4info) if compiled and p4info is not None else None
+        packets = PacketFormat(p4info or p4i.P4Info())
+        with self._lock:
+            retired, self._entities = self._entities, None
+            self.datapath.load(compiled)
+            del retired  # only now: until the load, C pointed to its groups
+            self.packets = packets
+            if schema:
+                self._entities = Entities(self.datapath, schema, lambda: self.now_ns)
+
+    def _require_entities(self) -> Entities:
+        if not self._entities:
+            raise checks.failed_precondition("no forwarding pipeline with a P4Info has been set")
+        return self._entities
+
+    def _collect(self) -> Iterator[Notice | p4r.StreamMessageResponse]:
+        """Yield the data plane's notices, with digests and timeouts as P4Runtime's messages."""
+        entities = self._entities
+        for notice in self.datapath.take_notices():
+            if notice.kind != "digest":
+                yield notice
+            elif entities:
+                for digests in entities.digests.add(notice.subject, notice.data, self.now_ns):
+                    yield p4r.StreamMessageResponse(digest=digests)
+        if entities:
+            yield from entities.take_due(self.now_ns)

@@ -1,0 +1,143 @@
+"""A P4Info bound to its program: which table, action or array each id means."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from treadle_core.p4runtime import encode_int, p4i, p4r
+from treadle_switch.entities.checks import denied, invalid, unsigned
+from treadle_switch.entities.matches import KeyFormat
+from treadle_switch.errors import ProgramError
+from treadle_switch.program import Array, ArrayKind, Program
+from treadle_switch.program.reading import find, ones, within
+from treadle_switch.program.tables import Action, Slot, Table
+
+
+@dataclass(frozen=True)
+class _BoundAction:
+    id: int
+    action: Action
+    parameters: Mapping[int, Slot]
+    scope: int
+
+
+class CallFormat:
+    """The actions of one table, between P4Runtime's messages and packed calls."""
+
+    def __init__(self, info: p4i.Table, table: Table, actions: Mapping[int, p4i.Action]) -> None:
+        self._by_id: dict[int, _BoundAction] = {}
+        for reference in info.action_refs:
+            declared = find(actions, reference.id, "action with id")
+            action = find(table.actions, declared.preamble.name, "action")
+            slots = {slot.name: slot for slot in action.parameters}
+            if len(declared.params) != len(slots):
+                raise ProgramError(f"the parameters of {action.name!r} differ from the JSON's")
+            parameters = {p.id: find(slots, p.name, "parameter") for p in declared.params}
+            bound = _BoundAction(reference.id, action, parameters, reference.scope)
+            self._by_id[reference.id] = bound
+        self._by_number = {bound.action.number: bound for bound in self._by_id.values()}
+
+    def decode(self, message: p4r.Action, is_default: bool = False) -> int:
+        bound = self._by_id.get(message.action_id)
+        if not bound:
+            raise invalid(f"it has no action with id {message.action_id}")
+        action, parameters = bound.action, bound.parameters
+        if bound.scope == (p4i.ActionRef.TABLE_ONLY if is_default else p4i.ActionRef.DEFAULT_ONLY):
+            raise denied(f"{action.name} {'cannot' if is_default else 'can only'} be the default")
+        call, seen = action.number, set()
+        for parameter in message.params:
+            key = parameter.param_id
+            if key not in parameters or key in seen:
+                state = "repeated" if key in seen else "unknown"
+                raise invalid(f"parameter {key} of {action.name} is {state}")
+            seen.add(key)
+            name, position, bits = parameters[key]
+            call |= unsigned(parameter.value, bits, name) << position
+        if len(seen) < len(parameters):
+            missing = next(slot.name for key, slot in parameters.items() if key not in seen)
+            raise invalid(f"{action.name} needs the parameter {missing}")
+        return call
+
+    def encode(self, call: int) -> p4r.Action | None:
+        bound = self._by_number.get(call & ones(64))
+        if not bound:
+            return None
+        message = p4r.Action(action_id=bound.id)
+        for key, slot in bound.parameters.items():
+            message.params.add(param_id=key, value=encode_int(slot.take(call)))
+        return message
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    info: p4i.Table
+    table: Table
+    keys: KeyFormat
+    calls: CallFormat
+    has_counter: bool
+    has_meter: bool
+
+
+class Schema:
+    """It holds no state, so switches with the same pipeline share one."""
+
+    def __init__(self, program: Program, p4info: p4i.P4Info) -> None:
+        self.p4info = p4info
+        self._program = program
+        with within("the P4Info does not match the program"):
+            actions = index(p4info.actions)
+            self.tables = {
+                key: self._bind_table(info, actions) for key, info in index(p4info.tables).items()
+            }
+            self.counters = self._bind_arrays("counter", p4info.counters)
+            self.meters = self._bind_arrays("meter", p4info.meters)
+            self.registers = self._bind_arrays("register", p4info.registers)
+            self.digests = {
+                key: (info, find(program.digests, info.preamble.name, "digest"))
+                for key, info in index(p4info.digests).items()
+            }
+            self.value_sets = {
+                key: self._bind_value_set(info) for key, info in index(p4info.value_sets).items()
+            }
+
+    def _bind_table(self, info: p4i.Table, actions: Mapping[int, p4i.Action]) -> TableSchema:
+        table = find(self._program.tables, info.preamble.name, "table")
+        with within(f"table {table.name!r}"):
+            profiles = index(self.p4info.action_profiles)
+            if (info.implementation_id in profiles) != bool(table.profile):
+                raise ProgramError("only one of the two gives it an action profile")
+            keys, calls = KeyFormat.of_table(info, table), CallFormat(info, table, actions)
+        counted, metered = table.source.get("with_counters"), table.source.get("direct_meters")
+        return TableSchema(info, table, keys, calls, bool(counted), bool(metered))
+
+    def _bind_arrays(self, kind: ArrayKind, infos: Iterable[Any]) -> dict[int, tuple[Any, Array]]:
+        return {
+            key: (info, find(self._program.arrays, (kind, info.preamble.name), "array"))
+            for key, info in index(infos).items()
+        }
+
+    def _bind_value_set(self, info: p4i.ValueSet) -> tuple[Table, KeyFormat]:
+        """The fields are joined into one, the first highest."""
+        table = find(self._program.value_sets, info.preamble.name, "value set")
+        slots, position = [], table.fields[0].slot.width
+        for field in info.match:
+            position -= field.bitwidth
+            slots.append(Slot(field.name, position, field.bitwidth))
+        if position or any(field.bitwidth < 0 for field in info.match):
+            raise ProgramError(f"the width of value set {table.name!r} differs from the JSON's")
+        return table, KeyFormat(info.match, slots)
+
+
+def index(infos: Iterable[Any]) -> dict[int, Any]:
+    """Key a P4Info's objects by id."""
+    return {info.preamble.id: info for info in infos}
+
+
+def bind(program: Program, p4info: p4i.P4Info) -> Schema:
+    return _bind(program, p4info.SerializeToString())
+
+
+@functools.lru_cache(maxsize=16)
+def _bind(program: Program, p4info: bytes) -> Schema:
+    return Schema(program, p4i.P4Info.FromString(p4info))

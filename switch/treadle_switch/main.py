@@ -1,0 +1,206 @@
+"""The `treadle-switch` command. It takes simple_switch_grpc's command line."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from google.protobuf import text_format
+
+from treadle_core.errors import TreadleError
+from treadle_core.units import parse_rate_bps
+from treadle_switch.live import LiveSwitch
+from treadle_switch.options import Event, Options
+from treadle_switch.server import DEFAULT_ADDRESS, Tls
+from treadle_switch.stf import run_stf
+
+T = TypeVar("T")
+
+_EXAMPLES = """examples:
+  treadle-switch -i 1@veth1 -i 2@veth2 --no-p4 -- --grpc-server-addr 127.0.0.1:9559
+  treadle-switch -i 1@veth1 --log-console router.json -- --port-rate 1@100M
+  treadle-switch stf PROGRAM.json CASE.stf"""
+
+# Scripts written for BMv2 pass these. There is no Thrift, no nanomsg and no fixed pool here.
+_IGNORED = (
+    *("--thrift-port", "--nanolog", "--notifications-addr", "--log-level", "-L"),
+    *("--max-mc-groups", "--max-l1-entries", "--max-l2-entries"),
+)
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+_say = partial(print, flush=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        if words[:1] == ["stf"]:
+            return _test(_stf_parser().parse_args(words[1:]))
+        return _serve(_switch_parser().parse_args([word for word in words if word != "--"]))
+    except (TreadleError, text_format.ParseError, UnicodeDecodeError) as error:
+        print(f"treadle-switch: {error}", file=sys.stderr)
+    except OSError as error:
+        print(f"treadle-switch: {error.filename}: {error.strerror}", file=sys.stderr)
+    return 1
+
+
+def _serve(given: argparse.Namespace) -> int:
+    if given.no_p4 == bool(given.program):
+        raise TreadleError("give either a program's JSON or --no-p4")
+    interfaces = dict(given.interface)
+    if len(interfaces) < len(given.interface):
+        raise TreadleError("two interfaces have the same port")
+    # Threads inherit the mask, so the signals wait for sigwait below, wherever they land.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    switch = LiveSwitch(
+        interfaces,
+        _options(given),
+        address=given.grpc_server_addr,
+        device_id=given.device_id,
+        tls=_tls(given),
+        pcap_dir=given.pcap,
+        log=_say,
+    )
+    if given.program:
+        switch.load(given.program.read_bytes(), given.p4info.read_text() if given.p4info else None)
+    with switch:
+        _say(f"Server listening on {switch.address}")
+        signal.sigwait(_STOP_SIGNALS)
+        for kind, counts in (("dropped", switch.drops()), ("faults", switch.faults())):
+            if counts:
+                _say(f"{kind}: {', '.join(f'{name} {count}' for name, count in counts.items())}")
+    return 0
+
+
+def _test(given: argparse.Namespace) -> int:
+    log = _say if given.log_console else None
+    failures = run_stf(given.program.read_bytes(), given.case.read_text(), log)
+    _say(*failures, f"{'FAIL' if failures else 'PASS'} {given.case}", sep="\n")
+    return 1 if failures else 0
+
+
+def _options(given: argparse.Namespace) -> Options:
+    return Options(
+        cpu_port=given.cpu_port,
+        drop_port=given.drop_port,
+        priority_queues=given.priority_queues,
+        seed=given.seed,
+        trace=given.log_console,
+        nanoseconds=given.nanoseconds,
+        cell_bytes=given.cell_bytes,
+        queue_capacity=given.queue_capacity,
+        queue_weights=given.queue_weights,
+        port_rates_bps=dict(given.port_rate),
+        pfc=given.pfc,
+        event_port=given.event_port,
+        events=frozenset(given.events),
+        tick_ns=given.tick_ns,
+    )
+
+
+def _tls(given: argparse.Namespace) -> Tls | None:
+    certificate, key = given.grpc_server_cert, given.grpc_server_key
+    authority, mutual = given.grpc_server_cacert, given.grpc_server_with_client_auth
+    if not (given.grpc_server_ssl or certificate or key or authority or mutual):
+        return None
+    if not (given.grpc_server_ssl and certificate and key):
+        raise TreadleError("TLS needs --grpc-server-ssl, --grpc-server-cert and --grpc-server-key")
+    if mutual and not authority:
+        raise TreadleError("--grpc-server-with-client-auth needs --grpc-server-cacert")
+    return Tls(certificate, key, authority if mutual else None)
+
+
+def _switch_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "treadle-switch",
+        usage="%(prog)s [options] (PROGRAM.json | --no-p4) [-- options]",
+        description="Run a v1model program on network interfaces, under P4Runtime.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument_group("as in simple_switch_grpc").add_argument
+    add("program", nargs="?", type=Path, help="p4c's BMv2 JSON")
+    add("--no-p4", action="store_true", help="wait for a controller to push a program")
+    add("-i", "--interface", action="append", default=[], type=_at_port(str), metavar="PORT@NAME")
+    add("--device-id", type=int, default=0, metavar="N")
+    add("--pcap", nargs="?", const=Path(), type=Path, metavar="DIR", help="capture every port")
+    add("--log-console", action="store_true", help="trace each packet")
+    add("--grpc-server-addr", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="(%(default)s)")
+    add("--grpc-server-ssl", action="store_true")
+    add("--grpc-server-with-client-auth", action="store_true")
+    for name in ("cert", "key", "cacert"):
+        add(f"--grpc-server-{name}", type=Path, metavar="PEM")
+    add("--cpu-port", type=int, metavar="PORT")
+    add("--drop-port", type=int, default=511, metavar="PORT", help="(%(default)s)")
+    add("--priority-queues", type=int, default=1, metavar="N", help="(%(default)s)")
+    add(*_IGNORED, help=argparse.SUPPRESS)
+    add("--log-flush", action="store_true", help=argparse.SUPPRESS)
+
+    add = parser.add_argument_group("beyond BMv2").add_argument
+    add("--p4info", type=Path, metavar="FILE", help="accept writes to PROGRAM.json with no push")
+    add("--seed", type=int, default=0, metavar="N", help="for random()")
+    add("--nanoseconds", action="store_true", help="timestamps in nanoseconds")
+    add("--cell-bytes", type=int, metavar="N", help="queue depths in cells of N bytes")
+    add("--queue-capacity", type=int, metavar="N", help="in packets or cells (64 packets)")
+    add("--queue-weights", type=_listed(int), default=(), metavar="W,...", help="0 is strict")
+    add("--port-rate", action="append", default=[], type=_at_port(_rate), metavar="PORT@BIT/S")
+    add("--pfc", action="store_true", help="obey priority flow control frames")
+    add("--event-port", type=int, metavar="PORT", help="where event packets enter ingress")
+    add("--events", type=_listed(_event), default=(), metavar="KIND,...", help=_event_names())
+    add("--tick-ns", type=int, metavar="N", help="the period of the tick event")
+    return parser
+
+
+def _stf_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "treadle-switch stf",
+        description="Run a test in p4c's STF format.",
+        epilog="example: treadle-switch stf router.json router.stf",
+    )
+    parser.add_argument("program", type=Path, help="p4c's BMv2 JSON")
+    parser.add_argument("case", type=Path, help="the .stf file")
+    parser.add_argument("--log-console", action="store_true", help="trace each packet")
+    return parser
+
+
+def _at_port(convert: Callable[[str], T]) -> Callable[[str], tuple[int, T]]:
+    def parse(text: str) -> tuple[int, T]:
+        port, at, value = text.partition("@")
+        if not (at and port.isdecimal()):
+            raise argparse.ArgumentTypeError(f"{text!r} should start with a port number and @")
+        return int(port), convert(value)
+
+    return parse
+
+
+def _listed(convert: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
+    def list_of_values(text: str) -> tuple[T, ...]:
+        return tuple(map(convert, text.split(",")))
+
+    return list_of_values
+
+
+def _rate(text: str) -> int:
+    try:
+        return parse_rate_bps(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _event(name: str) -> Event:
+    try:
+        return Event[name.upper().replace("-", "_")]
+    except KeyError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {_event_names()}") from None
+
+
+def _event_names() -> str:
+    return ", ".join(event.name.lower().replace("_", "-") for event in Event)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,82 @@
+"""How a switch is set up. With every default it behaves as BMv2 does."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from treadle_core.errors import TreadleError
+
+PORTS = 512
+MAX_QUEUES = 8
+DEFAULT_QUEUE_PACKETS = 64
+MAX_RATE_BPS = 10**13
+
+
+class Event(enum.IntEnum):
+    """The `kind` of an event packet."""
+
+    TICK = 1
+    PORT_DOWN = 2
+    PORT_UP = 3
+    QUEUE_DROP = 4
+    PAUSE = 5
+    RESUME = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    cpu_port: int | None = None
+    drop_port: int = 511
+    priority_queues: int = 1
+    seed: int = 0
+    trace: bool = False
+    """Compile the program to record each packet's steps."""
+
+    nanoseconds: bool = False
+    """P4 sees time in nanoseconds, not microseconds."""
+    cell_bytes: int | None = None
+    """P4 sees queue depths in cells of this size, not in packets."""
+    queue_capacity: int | None = None
+    """Of each queue, in the unit of its depth. By default a queue holds 64 packets."""
+    queue_weights: tuple[int, ...] = ()
+    """By queue. Those with none, or 0, go first, by strict priority; the others share the rest."""
+    port_rates_bps: Mapping[int, int] = field(default_factory=dict)
+    pfc: bool = False
+    """Obey priority flow control frames instead of passing them to P4."""
+
+    event_port: int | None = None
+    events: frozenset[Event] = frozenset()
+    tick_ns: int | None = None
+    """The period of `Event.TICK`."""
+
+    def __post_init__(self) -> None:
+        for name in ("cpu_port", "drop_port", "event_port"):
+            check_range(name, getattr(self, name), 0, PORTS - 1)
+        check_range("priority_queues", self.priority_queues, 1, MAX_QUEUES)
+        check_range("seed", self.seed, 0, (1 << 64) - 1)
+        check_range("cell_bytes", self.cell_bytes, 1, 1 << 16)
+        check_range("queue_capacity", self.queue_capacity, 1, 1 << 31)
+        check_range("tick_ns", self.tick_ns, 1000, 10**15)
+        for weight in self.queue_weights:
+            check_range("a queue's weight", weight, 0, 1 << 16)
+        for port, rate_bps in self.port_rates_bps.items():
+            check_port(port)
+            check_range(f"the rate of port {port}", rate_bps, 1, MAX_RATE_BPS)
+        if len(self.queue_weights) > self.priority_queues:
+            counts = f"{len(self.queue_weights)} weights for {self.priority_queues} queues"
+            raise TreadleError(f"there are {counts}")
+        if self.cpu_port == self.drop_port:
+            raise TreadleError(f"port {self.drop_port} cannot be both the CPU and the drop port")
+        if self.events and self.event_port is None:
+            raise TreadleError("event packets need an event port")
+        if (Event.TICK in self.events) != (self.tick_ns is not None):
+            raise TreadleError("the tick event and its period must be given together")
+
+
+def check_port(port: int) -> None:
+    check_range("a port", port, 0, PORTS - 1)
+
+
+def check_range(name: str, value: int | None, low: int, high: int) -> None:
+    if value is not None and not (isinstance(value, int) and low <= value <= high):
+        raise TreadleError(f"{name} must be a whole number from {low} to {high}, not {value!r}")

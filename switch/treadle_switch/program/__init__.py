@@ -1,0 +1,140 @@
+"""A compiled v1model program, read from BMv2's JSON format.
+
+This is what both the translator and the control plane need to know. Statements and expressions
+stay as JSON, and only the translator reads them.
+"""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from treadle_switch.errors import ProgramError
+from treadle_switch.program.headers import Headers
+from treadle_switch.program.reading import (
+    Json,
+    hex_number,
+    integer,
+    name_of,
+    unsupported,
+    width,
+    within,
+    words_for,
+)
+from treadle_switch.program.tables import (
+    Slot,
+    Table,
+    lay_out,
+    read_actions,
+    read_table,
+    read_value_set,
+)
+
+ArrayKind = Literal["register", "counter", "meter"]
+
+
+@dataclass(frozen=True)
+class Array:
+    """A register, counter or meter array."""
+
+    number: int
+    kind: ArrayKind
+    name: str
+    size: int
+    width: int = 0  # of a register's cell
+    counts_bytes: bool = False  # a meter's unit
+
+    @property
+    def cell_bytes(self) -> int:
+        """A register's cell is the least C integer that holds it, or else whole words."""
+        return next((n for n in (1, 2, 4) if self.width <= 8 * n), 8 * words_for(self.width))
+
+
+@dataclass(frozen=True)
+class Digest:
+    id: int
+    name: str
+    slots: tuple[Slot, ...]
+    elements: Json
+
+
+class Program:
+    def __init__(self, text: bytes) -> None:
+        try:
+            self.document: Json = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ProgramError(f"the program is not JSON: {error}") from None
+        with within("the program"):
+            self._check_architecture()
+            self.headers = Headers(self.document)
+            self.actions = read_actions(self.document["actions"])
+            self._read_tables()
+            self._read_arrays()
+            digests = map(self._read_digest, self.document.get("learn_lists", []))
+            self.digests = {digest.name: digest for digest in digests}
+            self.errors = {
+                str(name): integer(code, "an error's code")
+                for name, code in self.document.get("errors", [])
+            }
+
+    def block(self, section: str, name: str) -> Json:
+        """Return one of the parsers, pipelines or deparsers."""
+        for item in self.document[section]:
+            if item["name"] == name:
+                return item
+        raise ProgramError(f"it has no {name!r}: compile a v1model program with p4c-bm2-ss")
+
+    def _check_architecture(self) -> None:
+        version = self.document.get("__meta__", {}).get("version")
+        if not version or version[0] != 2:
+            raise ProgramError("this is not version 2 of BMv2's JSON: compile with p4c-bm2-ss")
+        self.block("parsers", "parser")
+        for extern in self.document.get("extern_instances", []):
+            raise unsupported("extern", extern["type"])
+
+    def _read_tables(self) -> None:
+        self.tables: dict[str, Table] = {}
+        self.profiles: dict[str, Json] = {}
+        for pipeline in (self.block("pipelines", name) for name in ("ingress", "egress")):
+            self.profiles |= {name_of(item): item for item in pipeline.get("action_profiles", [])}
+            for item in pipeline["tables"]:
+                with within(f"table {name_of(item)!r}"):
+                    if item["name"] in self.tables:
+                        raise ProgramError("its name is taken")
+                    table = read_table(len(self.tables), item, self.headers, self.actions)
+                    if table.constant_entries and table.profile:
+                        raise ProgramError("an action profile cannot have constant entries")
+                    self.tables[table.name] = table
+        value_sets = {name_of(item): item for item in self.document.get("parse_vsets", [])}
+        self.value_sets = {
+            name: read_value_set(number, item)
+            for number, (name, item) in enumerate(value_sets.items(), len(self.tables))
+        }
+
+    def _read_arrays(self) -> None:
+        self.arrays: dict[tuple[ArrayKind, str], Array] = {}
+        self.direct_meters: dict[str, Json] = {}
+        kind: ArrayKind
+        for kind in ("register", "counter", "meter"):
+            for item in self.document.get(f"{kind}_arrays", []):
+                name = name_of(item)
+                if kind == "meter" and item["rate_count"] != 2:
+                    raise ProgramError(f"meter {name!r} must have two rates")
+                if (kind, name) in self.arrays:
+                    raise ProgramError(f"two {kind}s are named {name!r}")
+                if not item.get("is_direct"):
+                    size = integer(item["size"], f"the size of {name!r}")
+                    bits, in_bytes = width(item.get("bitwidth", 0)), item.get("type") == "bytes"
+                    array = Array(len(self.arrays), kind, name, size, bits, in_bytes)
+                    self.arrays[kind, name] = array
+                elif kind == "meter":
+                    self.direct_meters[name] = item
+
+    def _read_digest(self, item: Json) -> Digest:
+        def bits(element: Json) -> int:
+            if element["type"] == "hexstr":
+                return width(hex_number(element["value"]).bit_length())
+            return self.headers.field(element["value"])[1].width
+
+        slots = lay_out(("", bits(element)) for element in item["elements"])
+        key = integer(item["id"], "a digest's id", 1, (1 << 16) - 1)
+        return Digest(key, name_of(item), slots, item["elements"])

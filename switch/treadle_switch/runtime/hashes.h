@@ -1,0 +1,56 @@
+/* v1model's hash and checksum algorithms. */
+#pragma once
+
+#include "bits.h"
+
+/* Entry [k][b] is the remainder of byte b followed by k zero bytes, so four bytes take one step. */
+typedef u32 tsw_crc_table[4][256];
+extern tsw_crc_table tsw_crc16_table, tsw_crc32_table;
+
+INLINE u32 reflected_crc(tsw_crc_table table, u32 crc, const u8 *bytes, size_t size) {
+    for (; size >= 4; size -= 4, bytes += 4) {
+        crc ^= __builtin_bswap32(load_big_endian(bytes, 4));
+        crc = table[3][crc & 0xff] ^ table[2][crc >> 8 & 0xff] ^ table[1][crc >> 16 & 0xff] ^
+              table[0][crc >> 24];
+    }
+    while (size--) crc = table[0][(crc ^ *bytes++) & 0xff] ^ crc >> 8;
+    return crc;
+}
+
+INLINE u64 hash_crc16(const u8 *bytes, size_t size) {
+    return reflected_crc(tsw_crc16_table, 0, bytes, size);
+}
+
+INLINE u64 hash_crc32(const u8 *bytes, size_t size) {
+    return (u32)~reflected_crc(tsw_crc32_table, UINT32_MAX, bytes, size);
+}
+
+u64 hash_crc_ccitt(const u8 *bytes, size_t size);
+
+/* The last, short word of an input is padded with zeros on the right. */
+INLINE u32 padded_word(const u8 *bytes, size_t size) {
+    return load_big_endian(bytes, size) << 8 * (4 - size);
+}
+
+INLINE u64 hash_csum16(const u8 *bytes, size_t size) {
+    u64 sum = padded_word(bytes + size - size % 4, size % 4);
+    for (size_t i = 0; i + 4 <= size; i += 4) sum += load_big_endian(bytes + i, 4);
+    sum = (sum & UINT32_MAX) + (sum >> 32);
+    for (int fold = 0; fold < 3; fold++) sum = (sum & 0xffff) + (sum >> 16);
+    return sum ^ 0xffff;
+}
+
+INLINE u64 hash_xor32(const u8 *bytes, size_t size) {
+    u32 sum = padded_word(bytes + size - size % 4, size % 4);
+    for (size_t i = 0; i + 4 <= size; i += 4) sum ^= load_big_endian(bytes + i, 4);
+    return sum;
+}
+
+INLINE u64 hash_xor16(const u8 *bytes, size_t size) {
+    u64 sum = hash_xor32(bytes, size);
+    return (sum ^ sum >> 16) & 0xffff;
+}
+
+INLINE u64 hash_identity(const u8 *bytes, size_t size) {
+    return load_big_endian(bytes, MIN(size, 8));
+}

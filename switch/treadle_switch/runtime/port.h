@@ -1,0 +1,84 @@
+/* One egress port: its queues, and the choice of which to serve. */
+#pragma once
+
+#include "switch.h"
+#include "traffic.h"
+
+/* Bytes that one unit of weight earns in a round. */
+#define TSW_QUANTUM 256
+
+typedef struct {
+    tsw_packet *head, *tail;
+    u32 packets, cells;
+    i64 deficit;
+    u64 resume_ns;
+} tsw_queue;
+
+typedef struct tsw_port {
+    u64 rate_bps;
+    u64 free_ns;        /* when the last frame's last bit will have left */
+    u64 free_remainder; /* the fraction of a nanosecond after that, in units of 1 / rate_bps */
+    u8 backlogged, paused; /* a bit for each queue */
+    u8 turn;               /* the weighted queue being served */
+    bool listed;
+    struct tsw_port *next; /* in the list of ports with a backlog or a pause */
+    tsw_port_counters counters;
+    tsw_queue queues[TSW_QUEUES];
+} tsw_port;
+
+static inline u32 cells_of(const tsw_packet *packet, const tsw_traffic_options *options) {
+    return options->cell_bytes ? (packet->length + options->cell_bytes - 1) / options->cell_bytes
+                               : 1;
+}
+
+/* Returns false, and leaves the packet with the caller, if its queue is full. */
+static inline bool port_push(tsw_port *port, tsw_packet *packet,
+                             const tsw_traffic_options *options) {
+    tsw_queue *queue = &port->queues[packet->priority];
+    u32 cells = cells_of(packet, options);
+    if (queue->packets >= options->max_packets || cells > options->max_cells - queue->cells)
+        return false;
+    packet->depth = queue->cells;
+    packet->next = NULL;
+    *(queue->head ? &queue->tail->next : &queue->head) = packet;
+    queue->tail = packet;
+    queue->packets++;
+    queue->cells += cells;
+    port->backlogged |= 1 << packet->priority;
+    return true;
+}
+
+static inline tsw_packet *port_pop(tsw_port *port, u8 index, const tsw_traffic_options *options) {
+    tsw_queue *queue = &port->queues[index];
+    tsw_packet *packet = queue->head;
+    queue->head = packet->next;
+    queue->packets--;
+    queue->cells -= cells_of(packet, options);
+    queue->deficit -= packet->length;
+    if (!queue->head) {
+        queue->deficit = 0;
+        port->backlogged &= ~(1 << index);
+    }
+    return packet;
+}
+
+/* Picks one of the `ready` queues: by strict priority, and then by deficit round robin. */
+static inline u8 port_choose(tsw_port *port, u8 ready, const tsw_traffic_options *options) {
+    for (u8 index = TSW_QUEUES; index--;)
+        if (ready >> index & 1 && !options->weights[index]) return index;
+    for (;;) {
+        tsw_queue *queue = &port->queues[port->turn];
+        if (ready >> port->turn & 1 && queue->deficit >= queue->head->length) return port->turn;
+        port->turn = (port->turn + 1) % TSW_QUEUES;
+        if (ready >> port->turn & 1)
+            port->queues[port->turn].deficit += (i64)options->weights[port->turn] * TSW_QUANTUM;
+    }
+}
+
+/* Keeps the port busy for as long as `length` bytes take, starting at `start_ns`. */
+static inline void port_occupy(tsw_port *port, u64 start_ns, u32 length) {
+    if (!port->rate_bps) return;
+    u64 scaled = (u64)length * 8000000000 + port->free_remainder;
+    port->free_ns = start_ns + scaled / port->rate_bps;
+    port->free_remainder = scaled % port->rate_bps;
+}

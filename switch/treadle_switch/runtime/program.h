@@ -1,0 +1,154 @@
+/* Everything that a translated program includes: headers' states, stacks, varbits and externs. */
+#pragma once
+
+#include "hashes.h"
+#include "match.h"
+#include "wide.h"
+
+/* A P4 program may ignore a parameter, never reach a label, or compare what cannot differ. */
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wunused-label"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#define UNUSED __attribute__((unused))
+
+INLINE void trace(tsw_context *c, u32 step, u64 value, const void *bytes, size_t size) {
+    if (c->sw->tracing) tsw_notify(c->sw, TSW_TRACE_STEP, step, value, bytes, size);
+}
+
+/* Turns that one run of a parser or of an action may take round its loops. */
+#define MAX_TURNS 1000000
+
+INLINE bool is_endless(tsw_context *c, u32 turns) {
+    if (UNLIKELY(turns > MAX_TURNS)) c->requests.abort = TSW_DROP_ENDLESS_LOOP;
+    return turns > MAX_TURNS;
+}
+
+/* Ends the parser. */
+#define REJECT(code) do { error = (code); goto done; } while (0)
+
+/* Empty arrays in struct phv mark the regions that are cleared or queued together. */
+#define AT(p, marker) ((u8 *)(p) + offsetof(struct phv, marker))
+#define SPAN(first, end) (offsetof(struct phv, end) - offsetof(struct phv, first))
+#define CLEAR(p, first, end) memset(AT(p, first), 0, SPAN(first, end))
+
+/* A REMOVED header is invalid, but its fields stay readable in egress, as they do on BMv2. */
+enum { ABSENT, VALID, REMOVED };
+
+INLINE void invalidate(u8 *state) { *state = *state ? REMOVED : ABSENT; }
+
+/* Returns whether `index` is below `size`, and counts a fault if it is not. */
+INLINE bool in_range(tsw_context *c, u64 index, u64 size) {
+    if (UNLIKELY(index >= size)) tsw_count(c->sw, TSW_FAULT_INDEX_OUT_OF_RANGE);
+    return index < size;
+}
+
+/* Every stack has one element more than P4 can see, which takes the accesses that miss. */
+INLINE u64 stack_index(tsw_context *c, u64 index, u64 depth) {
+    return in_range(c, index, depth) ? index : depth;
+}
+
+INLINE void stack_push(void *elements, size_t size, u8 *states, u32 depth, u64 count) {
+    count = MIN(count, depth);
+    memmove((u8 *)elements + count * size, elements, (depth - count) * size);
+    memmove(states + count, states, depth - count);
+    memset(states, ABSENT, count);
+}
+
+INLINE void stack_pop(void *elements, size_t size, u8 *states, u32 depth, u64 count) {
+    count = MIN(count, depth);
+    memmove(elements, (u8 *)elements + count * size, (depth - count) * size);
+    memmove(states, states + count, depth - count);
+    memset(states + depth - count, ABSENT, count);
+}
+
+/* A varbit follows its header's fixed fields, as a length in two bytes and then its own bytes. */
+INLINE u32 varbit_size(const u8 *varbit) { return load_big_endian(varbit, 2); }
+INLINE void varbit_resize(u8 *varbit, u32 size) { store_big_endian(varbit, 2, size); }
+
+INLINE void varbit_assign(u8 *to, u32 capacity, const u8 *from) {
+    u32 size = MIN(varbit_size(from), capacity);
+    memmove(to + 2, from + 2, size);
+    varbit_resize(to, size);
+}
+
+/* `fixed` is the size of the fixed fields, and `split` the bits of them before the varbit. */
+INLINE void varbit_extract(u8 *header, u32 fixed, u32 split, const u8 *wire, u32 size) {
+    copy_bits(header, 0, wire, 0, split);
+    copy_bits(header, split, wire, split + 8 * size, 8 * fixed - split);
+    copy_bits(header + fixed + 2, 0, wire, split, 8 * size);
+    varbit_resize(header + fixed, size);
+}
+
+INLINE u8 *varbit_emit(u8 *wire, const u8 *header, u32 fixed, u32 split) {
+    u32 size = varbit_size(header + fixed);
+    copy_bits(wire, 0, header, 0, split);
+    copy_bits(wire, split, header + fixed + 2, 0, 8 * size);
+    copy_bits(wire, split + 8 * size, header, split, 8 * fixed - split);
+    return wire + fixed + size;
+}
+
+INLINE u8 *append(u8 *out, const void *bytes, size_t size) {
+    return (u8 *)memcpy(out, bytes, size) + size;
+}
+
+INLINE const u8 *take(const u8 *in, void *bytes, size_t size) {
+    memcpy(bytes, in, size);
+    return in + size;
+}
+
+INLINE u64 divide(tsw_context *c, u64 a, u64 b, bool remainder) {
+    if (UNLIKELY(b == 0)) return tsw_count(c->sw, TSW_FAULT_DIVISION_BY_ZERO), 0;
+    return remainder ? a % b : a / b;
+}
+
+INLINE void count(tsw_context *c, tsw_counter *counter) {
+    counter->packets++;
+    counter->bytes += c->carried.arrival_length;
+}
+
+INLINE bool take_tokens(tsw_bucket *bucket, u64 now_ns, u64 cost) {
+    u64 earned = MIN(now_ns * bucket->rate_per_s / 1e9, 0x1p62);
+    if (earned > bucket->earned) {
+        bucket->tokens = MIN(bucket->tokens + (earned - bucket->earned), bucket->burst);
+        bucket->earned = earned;
+    }
+    if (bucket->tokens < cost) return false;
+    bucket->tokens -= cost;
+    return true;
+}
+
+/* The two-rate, three-colour marker of RFC 2698. */
+INLINE u64 meter_colour(tsw_context *c, tsw_meter *meter, bool counts_bytes) {
+    enum { GREEN, YELLOW, RED };
+    if (!meter || !meter->configured) return GREEN;
+    u64 cost = counts_bytes ? c->carried.arrival_length : 1;
+    if (!take_tokens(&meter->peak, c->sw->now_ns, cost)) return RED;
+    return take_tokens(&meter->committed, c->sw->now_ns, cost) ? GREEN : YELLOW;
+}
+
+/* SplitMix64, scaled to include both ends. */
+INLINE u64 random_between(tsw_context *c, u64 low, u64 high) {
+    u64 x = c->sw->random += 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    x ^= x >> 31;
+    return low + (u64)(x * ((unsigned __int128)(high - low) + 1) >> 64);
+}
+
+INLINE u64 scale_hash(u64 hash, u64 base, u64 size) { return base + (size ? hash % size : 0); }
+
+/* Returns the call of one live member of the group that an entry names. */
+static inline const u64 *choose_member(tsw_context *c, const tsw_entry *entry, u64 hash) {
+    static const u64 nothing[1];
+    tsw_group *group = (tsw_group *)(uintptr_t)entry->words[1];
+    if (UNLIKELY(group->epoch != c->sw->port_epoch)) {
+        group->epoch = c->sw->port_epoch;
+        group->live_count = 0;
+        for (const tsw_member *m = group->members; m < group->members + group->count; m++)
+            if (m->watch_port == TSW_NO_WATCH || !c->sw->port_down[m->watch_port])
+                group->live[group->live_count++] = m->call;
+    }
+    if (UNLIKELY(!group->live_count)) return tsw_count(c->sw, TSW_FAULT_NO_LIVE_MEMBER), nothing;
+    return group->live[(u32)hash % group->live_count];
+}

@@ -1,0 +1,176 @@
+/* A switch's life: its memory, its lock and its notices to Python. */
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#include "match.h"
+
+enum { LAZY_BYTES = 1 << 15, MAX_NOTICE_BYTES = 1 << 24 };
+
+void *tsw_allocate(size_t size) {
+    if (size < LAZY_BYTES) return calloc(1, size + !size);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (memory == MAP_FAILED) return NULL;
+    madvise(memory, size, MADV_NOHUGEPAGE); /* or one touched cell would cost 2 MiB */
+    return memory;
+}
+
+void tsw_release(void *memory, size_t size) {
+    if (size < LAZY_BYTES)
+        free(memory);
+    else if (memory)
+        munmap(memory, size);
+}
+
+void tsw_lock(tsw_switch *sw) {
+    if (pthread_mutex_trylock(&sw->lock) == 0) return;
+    sw->waiting++;
+    pthread_mutex_lock(&sw->lock);
+    sw->waiting--;
+}
+
+void tsw_unlock(tsw_switch *sw) { pthread_mutex_unlock(&sw->lock); }
+
+static size_t frame_buffer_size(const tsw_program *program) {
+    return program->max_header_bytes + TSW_MAX_FRAME;
+}
+
+static void unload(tsw_switch *sw) {
+    const tsw_program *program = sw->program;
+    if (!program) return;
+    for (u32 i = 0; sw->tables && i < program->table_count; i++) tsw_table_free(&sw->tables[i]);
+    for (u32 i = 0; sw->arrays && i < program->array_count; i++)
+        tsw_release(sw->arrays[i], program->array_bytes[i]);
+    free(sw->tables);
+    free(sw->arrays);
+    free(sw->context);
+    free(sw->spare);
+    tsw_release(sw->out, frame_buffer_size(program));
+    tsw_release(sw->recirculated, frame_buffer_size(program));
+    tsw_release(sw->multicast_groups, TSW_MULTICAST_GROUPS * sizeof(void *));
+    tsw_release(sw->clone_sessions, TSW_CLONE_SESSIONS * sizeof(void *));
+    sw->program = sw->active = NULL;
+}
+
+static tsw_context *new_context(tsw_switch *sw) {
+    tsw_context *c = calloc(1, sw->program->context_size);
+    if (c) *c = (tsw_context){.sw = sw, .tables = sw->tables, .arrays = sw->arrays};
+    return c;
+}
+
+static bool load(tsw_switch *sw, const tsw_program *program) {
+    sw->program = program;
+    sw->tables = calloc(program->table_count + 1, sizeof *sw->tables);
+    sw->arrays = calloc(program->array_count + 1, sizeof *sw->arrays);
+    sw->context = new_context(sw);
+    sw->spare = new_context(sw);
+    sw->out = tsw_allocate(frame_buffer_size(program));
+    sw->recirculated = tsw_allocate(frame_buffer_size(program));
+    sw->multicast_groups = tsw_allocate(TSW_MULTICAST_GROUPS * sizeof(void *));
+    sw->clone_sessions = tsw_allocate(TSW_CLONE_SESSIONS * sizeof(void *));
+    bool ok = sw->tables && sw->arrays && sw->context && sw->spare && sw->out &&
+              sw->recirculated && sw->multicast_groups && sw->clone_sessions;
+    for (u32 i = 0; ok && i < program->table_count; i++)
+        ok = tsw_table_init(&sw->tables[i], &program->shapes[i]);
+    for (u32 i = 0; ok && i < program->array_count; i++)
+        ok = (sw->arrays[i] = tsw_allocate(program->array_bytes[i])) != NULL;
+    return ok;
+}
+
+bool tsw_load(tsw_switch *sw, const tsw_program *program) {
+    tsw_lock(sw);
+    unload(sw);
+    sw->random = sw->options.seed;
+    sw->notices.size = 0;
+    memset(sw->reasons, 0, sizeof sw->reasons);
+    bool ok = !program || load(sw, program);
+    if (!ok) unload(sw);
+    tsw_unlock(sw);
+    return ok;
+}
+
+void tsw_activate(tsw_switch *sw) {
+    tsw_lock(sw);
+    sw->active = sw->program;
+    tsw_unlock(sw);
+}
+
+tsw_switch *tsw_create(const tsw_options *options) {
+    tsw_switch *sw = calloc(1, sizeof *sw);
+    if (!sw) return NULL;
+    sw->options = *options;
+    sw->port_epoch = 1;
+    sw->notices.wake_fd = -1;
+    pthread_mutex_init(&sw->lock, NULL);
+    return sw;
+}
+
+void tsw_destroy(tsw_switch *sw) {
+    unload(sw);
+    pthread_mutex_destroy(&sw->lock);
+    free(sw->notices.bytes);
+    free(sw);
+}
+
+void tsw_copy(tsw_switch *sw, void *to, const void *from, size_t size) {
+    tsw_lock(sw);
+    memcpy(to, from, size);
+    tsw_unlock(sw);
+}
+
+void *tsw_array(tsw_switch *sw, u32 array) { return sw->arrays[array]; }
+u64 *tsw_default_call(tsw_switch *sw, u32 table) { return sw->tables[table].default_call; }
+const tsw_replicas **tsw_multicast_groups(tsw_switch *sw) { return sw->multicast_groups; }
+const tsw_replicas **tsw_clone_sessions(tsw_switch *sw) { return sw->clone_sessions; }
+u64 *tsw_reason_counts(tsw_switch *sw) { return sw->reasons; }
+void tsw_set_hooks(tsw_switch *sw, const tsw_hooks *hooks) { sw->hooks = *hooks; }
+void tsw_set_tracing(tsw_switch *sw, bool on) { sw->tracing = on; }
+
+void tsw_count_drop(tsw_switch *sw, tsw_reason reason) {
+    tsw_lock(sw);
+    sw->reasons[reason]++;
+    tsw_unlock(sw);
+}
+
+bool tsw_is_port_up(tsw_switch *sw, u16 port) { return !sw->port_down[port]; }
+
+void tsw_set_port_state(tsw_switch *sw, u16 port, bool up) {
+    if (port >= TSW_PORTS) return;
+    sw->port_down[port] = !up;
+    sw->port_epoch++;
+}
+
+static bool reserve_notices(tsw_switch *sw, size_t size) {
+    if (size <= sw->notices.capacity) return true;
+    u8 *bytes = size <= MAX_NOTICE_BYTES ? realloc(sw->notices.bytes, 2 * size) : NULL;
+    if (!bytes) return false;
+    sw->notices.bytes = bytes;
+    sw->notices.capacity = 2 * size;
+    return true;
+}
+
+void tsw_notify(tsw_switch *sw, tsw_notice_kind kind, u32 subject, u64 value, const void *bytes,
+                size_t size) {
+    tsw_notice notice = {.kind = kind, .subject = subject, .value = value, .size = size};
+    size_t start = sw->notices.size, end = start + sizeof notice + size;
+    if (!reserve_notices(sw, end)) {
+        sw->reasons[TSW_DROP_CONTROLLER_BUSY] += kind < TSW_TRACE_ARRIVAL;
+        return;
+    }
+    memcpy(sw->notices.bytes + start, &notice, sizeof notice);
+    if (size) memcpy(sw->notices.bytes + start + sizeof notice, bytes, size);
+    sw->notices.size = end;
+    if (start == 0 && sw->notices.wake_fd >= 0) eventfd_write(sw->notices.wake_fd, 1);
+}
+
+size_t tsw_take_notices(tsw_switch *sw, void *out, size_t capacity) {
+    tsw_lock(sw);
+    size_t size = sw->notices.size;
+    if (size && size <= capacity) {
+        memcpy(out, sw->notices.bytes, size);
+        sw->notices.size = 0;
+    }
+    tsw_unlock(sw);
+    return size;
+}

@@ -1,0 +1,148 @@
+/* What a translated program, the runtime and Python share: a switch's state and how to change it.
+ *
+ * The functions here take the switch's lock, so they are safe beside a running packet thread.
+ * Python owns the memory of meters, groups and replica lists, and publishes it with tsw_copy.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "treadle_switch.h"
+
+#define TSW_MULTICAST_GROUPS 65536
+#define TSW_CLONE_SESSIONS 32768
+#define TSW_NO_WATCH 65535
+
+/* Python shows these names, in lower case, as the switch's drop and fault counters. */
+typedef enum {
+    TSW_DROP_INGRESS,
+    TSW_DROP_EGRESS,
+    TSW_DROP_ASSERTION,
+    TSW_DROP_NO_PIPELINE,
+    TSW_DROP_NO_REPLICAS,
+    TSW_DROP_NO_SUCH_QUEUE,
+    TSW_DROP_NO_SUCH_PORT,
+    TSW_DROP_QUEUE_FULL,
+    TSW_DROP_PORT_DOWN,
+    TSW_DROP_ENDLESS_LOOP,
+    TSW_DROP_TOO_LONG,
+    TSW_DROP_RECEIVE_OVERFLOW,
+    TSW_DROP_SEND_FAILED,
+    TSW_DROP_CONTROLLER_BUSY,
+    TSW_DROP_NO_MEMORY,
+    TSW_FAULT_PARSER_ERROR,
+    TSW_FAULT_INDEX_OUT_OF_RANGE,
+    TSW_FAULT_DIVISION_BY_ZERO,
+    TSW_FAULT_NO_LIVE_MEMBER,
+    TSW_REASONS
+} tsw_reason;
+
+/* What the switch tells Python. Kinds from TSW_TRACE_ARRIVAL on are the steps of a trace. */
+typedef enum {
+    TSW_NOTICE_FRAME,
+    TSW_NOTICE_DIGEST,
+    TSW_NOTICE_PORT_STATE,
+    TSW_TRACE_ARRIVAL,
+    TSW_TRACE_STEP,
+    TSW_TRACE_CLONE,
+    TSW_TRACE_RESUBMIT,
+    TSW_TRACE_RECIRCULATE,
+    TSW_TRACE_ENQUEUE,
+    TSW_TRACE_EGRESS,
+    TSW_TRACE_DEPARTURE,
+    TSW_TRACE_REASON
+} tsw_notice_kind;
+
+typedef struct {
+    uint32_t kind;
+    uint32_t subject; /* a port, a digest or a step of the program */
+    uint64_t value;
+    uint64_t size; /* of the bytes that follow */
+} tsw_notice;
+
+typedef struct {
+    uint64_t packets, bytes;
+} tsw_counter;
+
+typedef struct {
+    double rate_per_s;
+    uint64_t burst, tokens;
+    uint64_t earned; /* tokens since time zero, as of the last packet */
+} tsw_bucket;
+
+typedef struct {
+    tsw_bucket committed, peak;
+    bool configured;
+} tsw_meter;
+
+/* A call is an action's number and then its arguments, in words. Action 0 does nothing. In a
+ * table with an action profile, an entry's one argument is the address of a tsw_group. */
+typedef struct tsw_entry {
+    struct tsw_entry *next; /* the same value and mask, with a lower rank */
+    uint64_t rank;          /* the highest wins */
+    tsw_meter *meter;
+    uint64_t last_hit_ns;
+    tsw_counter counter;
+    uint64_t words[]; /* the call; the key's value and mask; with ranges, their lows and highs */
+} tsw_entry;
+
+typedef struct {
+    const uint64_t *call;
+    uint16_t watch_port;
+} tsw_member;
+
+typedef struct {
+    const tsw_member *members;
+    const uint64_t **live; /* calls of the members whose ports were up at `epoch` */
+    uint32_t count, live_count;
+    uint64_t epoch;
+} tsw_group;
+
+typedef struct {
+    uint16_t port, id;
+} tsw_replica;
+
+typedef struct {
+    uint32_t count;
+    uint32_t truncate; /* 0 keeps the whole frame */
+    tsw_replica replicas[];
+} tsw_replicas;
+
+typedef struct {
+    uint16_t drop_port;
+    uint8_t queues;
+    bool nanoseconds;
+    uint64_t seed;
+} tsw_options;
+
+typedef struct tsw_program tsw_program;
+
+/* The one symbol that a translated program exports. */
+const tsw_program *tsw_translated_program(void);
+
+tsw_switch *tsw_create(const tsw_options *options);
+void tsw_destroy(tsw_switch *sw);
+
+/* Forgets all state, then makes empty state for `program`, if any. False means out of memory. */
+bool tsw_load(tsw_switch *sw, const tsw_program *program);
+
+/* Starts running packets through the loaded program, once its constant entries are in. */
+void tsw_activate(tsw_switch *sw);
+
+/* A memcpy that no packet sees half done. */
+void tsw_copy(tsw_switch *sw, void *to, const void *from, size_t size);
+
+void *tsw_array(tsw_switch *sw, uint32_t array);
+uint64_t *tsw_default_call(tsw_switch *sw, uint32_t table);
+const tsw_replicas **tsw_multicast_groups(tsw_switch *sw);
+const tsw_replicas **tsw_clone_sessions(tsw_switch *sw);
+uint64_t *tsw_reason_counts(tsw_switch *sw);
+void tsw_count_drop(tsw_switch *sw, tsw_reason reason);
+bool tsw_is_port_up(tsw_switch *sw, uint16_t port);
+
+/* `words` is laid out as in tsw_entry. The rank of a prefix is its length. NULL: out of memory. */
+tsw_entry *tsw_insert(tsw_switch *sw, uint32_t table, const void *words, uint64_t rank);
+void tsw_remove(tsw_switch *sw, uint32_t table, tsw_entry *entry);
+
+/* Returns the size of the waiting notices, and moves them to `out` if they fit. */
+size_t tsw_take_notices(tsw_switch *sw, void *out, size_t capacity);

@@ -1,0 +1,142 @@
+/* The inside of a switch, for the runtime and for translated programs. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "state.h"
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef int64_t i64;
+
+/* For helpers whose sizes and offsets are constants at every call, and fold away. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* v1model's standard metadata. A program masks each field to the width that it declared. */
+typedef struct {
+    u64 ingress_global_timestamp;
+    u32 instance_type, parser_error;
+    u16 ingress_port, mcast_grp, egress_rid;
+    u8 priority, checksum_error;
+} tsw_lasting_metadata;
+
+typedef struct {
+    u64 egress_global_timestamp, enq_timestamp;
+    u32 packet_length, enq_qdepth, deq_timedelta, deq_qdepth;
+    u16 egress_spec, egress_port;
+    u8 qid;
+} tsw_stage_metadata;
+
+/* What follows a packet through a queue, besides the program's own headers and metadata. */
+typedef struct {
+    tsw_lasting_metadata standard;
+    u32 length;         /* BMv2's running count, which only setValid and setInvalid change */
+    u32 arrival_length; /* what counters and meters add */
+    u32 truncate;
+    u32 recirculate; /* a field list, or 0 */
+} tsw_carried;
+
+/* What a control asked for, to be done when it ends. */
+typedef struct {
+    u16 clone_session, clone_list, resubmit, digest;
+    bool clone, exit;
+    u8 abort; /* a tsw_reason to drop the packet for, or 0 */
+} tsw_requests;
+
+/* The start of every program's header vector. */
+typedef struct {
+    tsw_carried carried;
+    tsw_stage_metadata stage;
+    tsw_requests requests;
+    tsw_frame payload; /* the bytes that the parser has not taken */
+    u16 arrival_port;
+    tsw_switch *sw;
+    struct tsw_table *tables;
+    void **arrays;
+} tsw_context;
+
+typedef enum { TSW_EXACT, TSW_PREFIX, TSW_TERNARY } tsw_match_kind;
+
+/* The constant facts of a table. A key is a little-endian array of words. */
+typedef struct {
+    tsw_match_kind kind;
+    u32 call_words, key_words;
+    u32 prefix_word, prefix_shift, prefix_width; /* where TSW_PREFIX has its field */
+    u32 range_count;
+    const u64 *range_masks; /* key_words for each range field */
+} tsw_shape;
+
+struct tsw_program {
+    size_t context_size, max_header_bytes;
+    u32 table_count, array_count;
+    const tsw_shape *shapes;
+    const size_t *array_bytes;
+
+    void (*clear_metadata)(tsw_context *c);
+    void (*parse)(tsw_context *c);
+    void (*ingress)(tsw_context *c);
+    void (*egress)(tsw_context *c);
+    u8 *(*deparse)(tsw_context *c, u8 *out); /* returns the end of the headers */
+    void (*preserve)(tsw_context *to, tsw_context *from, u32 field_list);
+    void (*digest)(tsw_context *c, u32 digest);
+
+    /* A queued packet keeps only the headers that it has, and the metadata that egress reads. */
+    u32 (*measure)(tsw_context *c, u32 *header_bytes);
+    void (*pack)(tsw_context *c, u8 *out);
+    void (*unpack)(tsw_context *c, const u8 *in);
+};
+
+struct tsw_switch {
+    const tsw_program *active; /* `program`, once packets may use it */
+    tsw_context *context, *spare;
+    tsw_hooks hooks;
+    tsw_options options;
+    u64 now_ns, random;
+    u64 port_epoch; /* changes with any port's state */
+    u32 loops;      /* passes that this arrival has caused at this instant */
+    bool tracing;
+    u8 *out, *recirculated; /* frame buffers */
+
+    const tsw_program *program;
+    struct tsw_table *tables;
+    void **arrays;
+    const tsw_replicas **multicast_groups, **clone_sessions;
+    u64 reasons[TSW_REASONS];
+    bool port_down[TSW_PORTS];
+
+    struct {
+        u8 *bytes;
+        size_t size, capacity;
+        int wake_fd; /* an eventfd, or -1 */
+    } notices;
+
+    pthread_mutex_t lock;
+    atomic_uint waiting; /* threads that want the lock */
+};
+
+void tsw_lock(tsw_switch *sw);
+void tsw_unlock(tsw_switch *sw);
+
+/* Zeroed memory. Large blocks cost nothing until they are touched. */
+void *tsw_allocate(size_t size);
+void tsw_release(void *memory, size_t size);
+
+/* Queues a notice for Python. The caller holds the lock, or is the only thread. */
+void tsw_notify(tsw_switch *sw, tsw_notice_kind kind, u32 subject, u64 value, const void *bytes,
+                size_t size);
+
+INLINE void tsw_trace(tsw_switch *sw, tsw_notice_kind kind, u32 subject, u64 value) {
+    if (UNLIKELY(sw->tracing)) tsw_notify(sw, kind, subject, value, NULL, 0);
+}
+
+INLINE void tsw_count(tsw_switch *sw, tsw_reason reason) {
+    sw->reasons[reason]++;
+    tsw_trace(sw, TSW_TRACE_REASON, reason, 0);
+}

@@ -1,0 +1,269 @@
+/* The traffic manager runs what is due in order of time, so a late caller changes no result. */
+#include "bits.h"
+#include "port.h"
+
+#define NEVER UINT64_MAX
+
+enum { PFC_ETHER_TYPE_AND_OPCODE = 0x88080101, PFC_BYTES = 34, PFC_QUANTUM_BITS = 512 };
+#define UNSHAPED_RATE_BPS 10000000000 /* gives a pause its length on a port with no rate */
+
+struct tsw_traffic {
+    tsw_switch *sw;
+    tsw_traffic_options options;
+    tsw_sink *sink;
+    void *sink_context;
+    u64 max_lag_ns;
+    u64 now_ns;
+    u64 tick_ns; /* the generator's next packet; 0 until the clock is first read */
+    u32 sequences[TSW_EVENT_RESUME + 1];
+    tsw_port *busy;
+    tsw_packet *dropped, **dropped_end; /* reported when the pipeline is free again */
+    bool reporting_drop;
+    tsw_port ports[TSW_PORTS];
+};
+
+static bool wants(const tsw_traffic *traffic, tsw_event_kind kind) {
+    return traffic->options.events >> kind & 1;
+}
+
+static void raise_event(tsw_traffic *traffic, tsw_event event) {
+    if (!wants(traffic, event.kind) || !traffic->sw->active) return;
+    u8 bytes[TSW_MAX_EVENT_FRAME];
+    event.sequence = traffic->sequences[event.kind]++;
+    tsw_frame frame = {.data = bytes, .size = tsw_event_frame(traffic->sw, &event, bytes)};
+    tsw_ingress(traffic->sw, traffic->options.event_port, &frame, traffic->now_ns);
+}
+
+static void report_drops(tsw_traffic *traffic) {
+    traffic->reporting_drop = true; /* a report that is dropped in turn is only counted */
+    for (tsw_packet *packet; (packet = traffic->dropped);) {
+        traffic->dropped = packet->next;
+        raise_event(traffic,
+                    (tsw_event){TSW_EVENT_QUEUE_DROP, packet->priority, packet->port, 0, packet});
+        tsw_discard(packet);
+    }
+    traffic->dropped_end = &traffic->dropped;
+    traffic->reporting_drop = false;
+}
+
+static void list_as_busy(tsw_traffic *traffic, tsw_port *port) {
+    if (port->listed) return;
+    port->listed = true;
+    tsw_port **link = &traffic->busy;
+    while (*link) link = &(*link)->next;
+    port->next = NULL;
+    *link = port;
+}
+
+static void enqueue(void *context, tsw_packet *packet) {
+    tsw_traffic *traffic = context;
+    tsw_port *port = &traffic->ports[packet->port];
+    if (!(port->backlogged & ~port->paused)) port->free_ns = MAX(port->free_ns, traffic->now_ns);
+    if (port_push(port, packet, &traffic->options)) {
+        list_as_busy(traffic, port);
+        return;
+    }
+    tsw_count(traffic->sw, TSW_DROP_QUEUE_FULL);
+    if (!wants(traffic, TSW_EVENT_QUEUE_DROP) || traffic->reporting_drop) {
+        tsw_discard(packet);
+        return;
+    }
+    packet->next = NULL;
+    *traffic->dropped_end = packet;
+    traffic->dropped_end = &packet->next;
+}
+
+static bool is_idle(void *context, u16 number, u8 priority) {
+    (void)priority;
+    const tsw_port *port = &((tsw_traffic *)context)->ports[number];
+    return !port->rate_bps && !port->backlogged && !port->paused;
+}
+
+static void transmit(void *context, u16 number, const tsw_frame *frame) {
+    tsw_traffic *traffic = context;
+    tsw_counter *sent = &traffic->ports[number].counters.sent;
+    sent->packets++;
+    sent->bytes += frame->size;
+    traffic->sink(traffic->sink_context, number, frame);
+}
+
+static void notify_python(void *context, u16 port, const tsw_frame *frame) {
+    tsw_switch *sw = context;
+    if (sw->port_down[port])
+        tsw_count(sw, TSW_DROP_PORT_DOWN);
+    else
+        tsw_notify(sw, TSW_NOTICE_FRAME, port, 0, frame->data, frame->size);
+}
+
+static void serve(tsw_traffic *traffic, tsw_port *port, u8 ready) {
+    u8 index = port_choose(port, ready, &traffic->options);
+    tsw_packet *packet = port_pop(port, index, &traffic->options);
+    u32 length = tsw_egress(traffic->sw, packet, port->queues[index].cells, traffic->now_ns);
+    port_occupy(port, traffic->now_ns, length);
+}
+
+static void set_paused(tsw_traffic *traffic, tsw_port *port, u8 queue, bool paused) {
+    if ((port->paused >> queue & 1) == paused) return;
+    port->paused ^= 1 << queue;
+    port->free_ns = MAX(port->free_ns, traffic->now_ns);
+    list_as_busy(traffic, port);
+    tsw_event_kind kind = paused ? TSW_EVENT_PAUSE : TSW_EVENT_RESUME;
+    raise_event(traffic, (tsw_event){.kind = kind, .queue = queue, .port = port - traffic->ports});
+}
+
+static u64 due_ns(const tsw_port *port) {
+    u64 due = port->backlogged & ~port->paused ? port->free_ns : NEVER;
+    for (u8 queue = 0; port->paused >> queue; queue++)
+        if (port->paused >> queue & 1) due = MIN(due, port->queues[queue].resume_ns);
+    return due;
+}
+
+/* Returns the port with the earliest work, and forgets the ports that have none left. */
+static tsw_port *earliest_port(tsw_traffic *traffic, u64 *due) {
+    tsw_port *earliest = NULL;
+    *due = NEVER;
+    for (tsw_port **link = &traffic->busy, *port; (port = *link);) {
+        if (!port->backlogged && !port->paused) {
+            port->listed = false;
+            *link = port->next;
+            continue;
+        }
+        if (due_ns(port) < *due) *due = due_ns(earliest = port);
+        link = &port->next;
+    }
+    return earliest;
+}
+
+static void run_port(tsw_traffic *traffic, tsw_port *port) {
+    for (u8 queue = 0; port->paused >> queue; queue++)
+        if (port->queues[queue].resume_ns <= traffic->now_ns)
+            set_paused(traffic, port, queue, false);
+    u8 ready = port->backlogged & ~port->paused;
+    if (ready && port->free_ns <= traffic->now_ns) serve(traffic, port, ready);
+}
+
+static void run_generator(tsw_traffic *traffic, u64 now_ns) {
+    u64 period = traffic->options.tick_ns;
+    traffic->tick_ns += period;
+    /* In real time, a burst of overdue ticks would look to P4 like a silence of its neighbours. */
+    if (traffic->max_lag_ns != NEVER && traffic->tick_ns <= now_ns)
+        traffic->tick_ns = now_ns + period;
+    raise_event(traffic, (tsw_event){.kind = TSW_EVENT_TICK});
+}
+
+u64 tsw_traffic_advance(tsw_traffic *traffic, u64 now_ns) {
+    if (UNLIKELY(!traffic->tick_ns))
+        traffic->tick_ns = wants(traffic, TSW_EVENT_TICK) ? now_ns + traffic->options.tick_ns : NEVER;
+    u64 oldest_ns = now_ns - MIN(now_ns, traffic->max_lag_ns);
+    for (;;) {
+        if (UNLIKELY(traffic->dropped)) report_drops(traffic);
+        u64 port_ns;
+        tsw_port *port = earliest_port(traffic, &port_ns);
+        u64 next_ns = MIN(port_ns, traffic->tick_ns);
+        if (next_ns > now_ns) {
+            traffic->now_ns = now_ns;
+            return next_ns;
+        }
+        traffic->now_ns = MAX(traffic->now_ns, MAX(next_ns, oldest_ns));
+        if (next_ns == port_ns)
+            run_port(traffic, port);
+        else
+            run_generator(traffic, now_ns);
+    }
+}
+
+static void pause_queue(tsw_traffic *traffic, tsw_port *port, u8 queue, u64 until_ns) {
+    port->queues[queue].resume_ns = until_ns;
+    set_paused(traffic, port, queue, until_ns > traffic->now_ns);
+}
+
+static void obey_pause_frame(tsw_traffic *traffic, tsw_port *port, const u8 *frame) {
+    u64 rate_bps = port->rate_bps ? port->rate_bps : UNSHAPED_RATE_BPS;
+    for (u8 queue = 0; queue < traffic->sw->options.queues; queue++) {
+        if (!(frame[17] >> queue & 1)) continue;
+        u64 bits = load_big_endian(frame + 18 + 2 * queue, 2) * PFC_QUANTUM_BITS;
+        pause_queue(traffic, port, queue, traffic->now_ns + bits * 1000000000 / rate_bps);
+    }
+}
+
+void tsw_traffic_receive(tsw_traffic *traffic, u16 number, const u8 *data, u32 size, u64 now_ns) {
+    if (now_ns != traffic->now_ns || !traffic->tick_ns) tsw_traffic_advance(traffic, now_ns);
+    tsw_port *port = &traffic->ports[number];
+    port->counters.received.packets++;
+    port->counters.received.bytes += size;
+    if (traffic->options.pfc && size >= PFC_BYTES &&
+        load_big_endian(data + 12, 4) == PFC_ETHER_TYPE_AND_OPCODE)
+        obey_pause_frame(traffic, port, data);
+    else
+        tsw_ingress(traffic->sw, number, &(tsw_frame){.data = data, .size = size}, now_ns);
+    if (traffic->busy || traffic->dropped) tsw_traffic_advance(traffic, now_ns);
+}
+
+bool tsw_traffic_step(tsw_traffic *traffic, u16 number, u64 now_ns) {
+    tsw_traffic_advance(traffic, now_ns);
+    tsw_port *port = &traffic->ports[number];
+    if (!port->backlogged) return false;
+    serve(traffic, port, port->backlogged);
+    tsw_traffic_advance(traffic, now_ns);
+    return true;
+}
+
+void tsw_traffic_pause(tsw_traffic *traffic, u16 port, u8 queue, u64 until_ns, u64 now_ns) {
+    tsw_traffic_advance(traffic, now_ns);
+    pause_queue(traffic, &traffic->ports[port], queue, until_ns);
+    tsw_traffic_advance(traffic, now_ns);
+}
+
+void tsw_traffic_set_link(tsw_traffic *traffic, u16 port, bool up, u64 now_ns) {
+    if (traffic->sw->port_down[port] != up) return;
+    tsw_traffic_advance(traffic, now_ns);
+    tsw_set_port_state(traffic->sw, port, up);
+    tsw_notify(traffic->sw, TSW_NOTICE_PORT_STATE, port, up, NULL, 0);
+    tsw_event_kind kind = up ? TSW_EVENT_PORT_UP : TSW_EVENT_PORT_DOWN;
+    raise_event(traffic, (tsw_event){.kind = kind, .port = port});
+    tsw_traffic_advance(traffic, now_ns);
+}
+
+void tsw_traffic_flush(tsw_traffic *traffic) {
+    tsw_lock(traffic->sw);
+    traffic->sw->active = NULL;
+    for (tsw_port *port = traffic->busy; port; port = port->next) {
+        while (port->backlogged)
+            tsw_discard(port_pop(port, __builtin_ctz(port->backlogged), &traffic->options));
+        port->paused = 0;
+    }
+    memset(traffic->sequences, 0, sizeof traffic->sequences);
+    tsw_unlock(traffic->sw);
+}
+
+u64 *tsw_traffic_rate_bps(tsw_traffic *traffic, u16 port) { return &traffic->ports[port].rate_bps; }
+
+tsw_port_counters *tsw_traffic_counters(tsw_traffic *traffic, u16 port) {
+    return &traffic->ports[port].counters;
+}
+
+u32 tsw_traffic_depth(tsw_traffic *traffic, u16 port, u8 queue) {
+    return traffic->ports[port].queues[queue].cells;
+}
+
+void tsw_traffic_go_live(tsw_traffic *traffic, tsw_sink *sink, void *context, u64 max_lag_ns) {
+    traffic->sink = sink;
+    traffic->sink_context = context;
+    traffic->max_lag_ns = max_lag_ns;
+}
+
+tsw_traffic *tsw_traffic_create(tsw_switch *sw, const tsw_traffic_options *options) {
+    tsw_traffic *traffic = tsw_allocate(sizeof *traffic);
+    if (!traffic) return NULL;
+    traffic->sw = sw;
+    traffic->options = *options;
+    traffic->dropped_end = &traffic->dropped;
+    tsw_traffic_go_live(traffic, notify_python, sw, NEVER);
+    tsw_set_hooks(sw, &(tsw_hooks){traffic, enqueue, transmit, is_idle});
+    return traffic;
+}
+
+void tsw_traffic_destroy(tsw_traffic *traffic) {
+    tsw_traffic_flush(traffic);
+    tsw_release(traffic, sizeof *traffic);
+}

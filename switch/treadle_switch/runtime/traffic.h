@@ -1,0 +1,59 @@
+/* The traffic manager: a switch's own queues, shapers and event packets.
+ *
+ * It has no clock and does no I/O. Callers pass the time, and frames leave through a sink, which
+ * by default turns them into notices for Python. Callers hold the switch's lock.
+ */
+#pragma once
+
+#include "state.h"
+
+typedef struct tsw_traffic tsw_traffic;
+
+typedef struct {
+    uint32_t max_packets, max_cells; /* in each queue */
+    uint32_t cell_bytes;             /* 0: depths count packets */
+    uint32_t weights[TSW_QUEUES];    /* 0: strict priority, served before all weighted queues */
+    uint16_t event_port;
+    uint32_t events; /* a bit for each tsw_event_kind */
+    uint64_t tick_ns;
+    bool pfc; /* obey IEEE 802.1Qbb pause frames */
+} tsw_traffic_options;
+
+typedef struct {
+    tsw_counter received, sent;
+} tsw_port_counters;
+
+typedef void tsw_sink(void *context, uint16_t port, const tsw_frame *frame);
+
+/* Takes over the switch's hooks. */
+tsw_traffic *tsw_traffic_create(tsw_switch *sw, const tsw_traffic_options *options);
+void tsw_traffic_destroy(tsw_traffic *traffic);
+
+/* Drops every queued packet, and all arrivals until tsw_activate. This alone takes the lock. */
+void tsw_traffic_flush(tsw_traffic *traffic);
+
+void tsw_traffic_receive(tsw_traffic *traffic, uint16_t port, const uint8_t *data, uint32_t size,
+                         uint64_t now_ns);
+
+/* Does everything that is due by `now_ns`. Returns when more will be, or UINT64_MAX. */
+uint64_t tsw_traffic_advance(tsw_traffic *traffic, uint64_t now_ns);
+
+/* Sends one packet from a port at once, even if it is paused. False if none is queued. */
+bool tsw_traffic_step(tsw_traffic *traffic, uint16_t port, uint64_t now_ns);
+
+/* Pauses a queue until a time. One that has passed resumes it. */
+void tsw_traffic_pause(tsw_traffic *traffic, uint16_t port, uint8_t queue, uint64_t until_ns,
+                       uint64_t now_ns);
+
+void tsw_traffic_set_link(tsw_traffic *traffic, uint16_t port, bool up, uint64_t now_ns);
+
+/* For tsw_copy. A rate of 0 leaves the port unshaped. */
+uint64_t *tsw_traffic_rate_bps(tsw_traffic *traffic, uint16_t port);
+tsw_port_counters *tsw_traffic_counters(tsw_traffic *traffic, uint16_t port);
+
+uint32_t tsw_traffic_depth(tsw_traffic *traffic, uint16_t port, uint8_t queue);
+
+#ifndef CFFI
+/* Sends frames to `sink`, and makes up for at most `max_lag_ns` of lateness in real time. */
+void tsw_traffic_go_live(tsw_traffic *traffic, tsw_sink *sink, void *context, uint64_t max_lag_ns);
+#endif /* CFFI */

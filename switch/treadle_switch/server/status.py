@@ -1,0 +1,37 @@
+"""From the switch's errors to gRPC's statuses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from treadle_core.cbuild import BuildError
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import p4r, rpc_code, rpc_status
+from treadle_switch.errors import RequestError, WriteError
+
+Context = Any  # grpc.ServicerContext
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_MAX_MESSAGE = 1000  # clients refuse trailers of more than a few kilobytes
+
+
+@contextmanager
+def reporting(context: Context) -> Iterator[None]:
+    """End the call with the status that an error inside stands for."""
+    try:
+        yield
+    except WriteError as error:
+        status = rpc_status.Status(code=rpc_code.UNKNOWN, message=str(error)[:_MAX_MESSAGE])
+        for result in error.results:
+            detail = p4r.Error(canonical_code=result.code, message=str(result)) if result else None
+            status.details.add().Pack(detail or p4r.Error())
+        context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+        context.abort(grpc.StatusCode.UNKNOWN, status.message)
+    except RequestError as error:
+        context.abort(_CODES[error.code], str(error)[:_MAX_MESSAGE])
+    except BuildError as error:
+        context.abort(grpc.StatusCode.INTERNAL, str(error)[:_MAX_MESSAGE])
+    except TreadleError as error:
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:_MAX_MESSAGE])

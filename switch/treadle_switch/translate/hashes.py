@@ -1,0 +1,154 @@
+"""Hashes and checksums over lists of fields."""
+
+from treadle_switch.errors import ProgramError
+from treadle_switch.program.headers import Field
+from treadle_switch.program.reading import (
+    Json,
+    find,
+    hex_number,
+    name_of,
+    unsupported,
+    width,
+    within,
+    words_for,
+)
+from treadle_switch.translate import values
+from treadle_switch.translate.function import Function
+from treadle_switch.translate.storage import Instance
+from treadle_switch.translate.values import Value, Varbit, Wire, Word
+
+# Without Thrift to change them, the custom CRCs keep their defaults.
+_ALGORITHMS = {
+    "crc16": "hash_crc16",
+    "crc16_custom": "hash_crc16",
+    "crc32": "hash_crc32",
+    "crc32_custom": "hash_crc32",
+    "crcCCITT": "hash_crc_ccitt",
+    "cksum16": "hash_csum16",
+    "csum16": "hash_csum16",
+    "identity": "hash_identity",
+    "xor16": "hash_xor16",
+    "xor32": "hash_xor32",
+}
+_MAX_INPUT_BYTES = 1 << 18
+
+# Some bits to hash, and the state of the header that they need.
+Piece = tuple[Value, str | None]
+
+
+def named_hash(caller: Function, name: Json) -> Value:
+    calculations = {name_of(item): item for item in caller.program.document["calculations"]}
+    return hash_of(caller, find(calculations, name, "calculation"))
+
+
+def hash_of(caller: Function, calculation: Json) -> Value:
+    """Write a function for a calculation or a selector, and return a call to it.
+
+    Fields of invalid headers are left out. That is rare, so the function is called with a constant
+    `all_valid`, and the compiler makes a copy of it in which every offset is fixed.
+    """
+    if calculation["algo"] not in _ALGORITHMS:
+        raise unsupported("hash algorithm", calculation["algo"])
+    name = f"hash_{len(caller.unit.functions)}"
+    signature = f"INLINE u64 {name}(struct phv *restrict p, bool all_valid)"
+    with caller.translation.function(signature, caller.side) as f:
+        pieces = _merge([piece for item in calculation["input"] for piece in _pieces(f, item)])
+        size = (sum(value.bits for value, _ in pieces) + 7) // 8
+        if size > _MAX_INPUT_BYTES:
+            raise ProgramError(f"a hash's input exceeds {_MAX_INPUT_BYTES} bytes")
+        with_payload = any(item["type"] == "payload" for item in calculation["input"])
+        f.line(f"u8 bytes[{size + 1}{' + TSW_MAX_FRAME' if with_payload else ''}];")
+        f.line(f"memset(bytes, 0, {size + 1});", "u32 bits = 0;")
+        for value, state in pieces:
+            if state:
+                with f.block(f"if (all_valid || {state} == VALID)"):
+                    _append(f, value)
+            else:
+                _append(f, value)
+        f.line("u32 size = (bits + 7) / 8;")
+        if with_payload:
+            f.line("u32 payload = MIN(p->c.payload.size, p->c.carried.truncate);")
+            f.line("size = append(bytes + size, p->c.payload.data, payload) - bytes;")
+        f.line(f"return {_ALGORITHMS[calculation['algo']]}(bytes, size);")
+    states = dict.fromkeys(state for _, state in pieces if state)
+    if not states:
+        return Word(64, False, f"{name}(p, true)")
+    all_valid = " && ".join(f"{state} == VALID" for state in states)
+    return Word(64, False, f"({all_valid} ? {name}(p, true) : {name}(p, false))")
+
+
+def verify_checksums(f: Function) -> None:
+    for item in _checksums(f, "verify"):
+        with within(f"checksum {name_of(item)!r}"):
+            instance, field = f.named_field(item["target"])
+            due = values.combine("and", [instance.valid, _condition(f, item)])
+            with f.block(f"if ({f.test(due)})"):
+                computed = named_hash(f, item["calculation"])
+                wrong = f.test(values.binary("!=", computed, f.bits(instance, field)))
+                f.line(f"p->c.carried.standard.checksum_error |= {wrong};")
+
+
+def update_checksums(f: Function) -> None:
+    for item in _checksums(f, "update"):
+        with within(f"checksum {name_of(item)!r}"), f.block(f"if ({f.test(_condition(f, item))})"):
+            f.assign(*f.named_field(item["target"]), named_hash(f, item["calculation"]))
+
+
+def _checksums(f: Function, use: str) -> list[Json]:
+    items = f.program.document.get("checksums", [])
+    for item in items:
+        if item["type"] != "generic":
+            raise unsupported("checksum type", item["type"])
+    return [item for item in items if item.get(use, True)]
+
+
+def _condition(f: Function, checksum: Json) -> Value:
+    return f.value(checksum["if_cond"]) if checksum.get("if_cond") else values.constant(1)
+
+
+def _pieces(f: Function, item: Json) -> list[Piece]:
+    fields: list[tuple[Instance, Field]]
+    match item["type"]:
+        case "payload":
+            return []
+        case "hexstr":
+            bits = width(item["bitwidth"])
+            return [(values.Constant(bits, False, hex_number(item["value"]) % (1 << bits)), None)]
+        case "field":
+            fields = [f.named_field(item["value"])]
+        case "header":
+            instance = f.named_header(item["value"])
+            fields = [(instance, field) for field in instance.type.fields]
+        case other:
+            raise unsupported("hash input", other)
+    return [(f.bits(instance, field), instance.state) for instance, field in fields]
+
+
+def _merge(pieces: list[Piece]) -> list[Piece]:
+    """Join fields that are neighbours on the wire, to copy them at once."""
+    merged: list[Piece] = []
+    for value, state in pieces:
+        last = merged[-1][0] if merged else None
+        if (
+            isinstance(last, Wire)
+            and isinstance(value, Wire)
+            and (last.code, last.offset + last.bits) == (value.code, value.offset)
+        ):
+            merged[-1] = (Wire(last.bits + value.bits, False, last.code, last.offset), state)
+        else:
+            merged.append((value, state))
+    return merged
+
+
+def _append(f: Function, value: Value) -> None:
+    bits = str(value.bits)
+    if isinstance(value, Varbit):
+        bits = f"8 * varbit_size({value.code})"
+        f.line(f"copy_bits(bytes, bits, {value.code} + 2, 0, {bits});")
+    elif isinstance(value, Wire):
+        f.line(f"copy_bits(bytes, bits, {value.code}, {value.offset}, {bits});")
+    elif value.bits <= 64:
+        f.line(f"put_bits(bytes, bits, {bits}, {f.word(value)});")
+    else:
+        f.line(f"wide_store(bytes, bits, {bits}, {f.words(value, words_for(value.bits))});")
+    f.line(f"bits += {bits};")

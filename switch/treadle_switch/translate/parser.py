@@ -1,0 +1,210 @@
+"""The parser: a label for each state, and `at` moving along the frame."""
+
+from dataclasses import replace
+
+from treadle_switch.errors import ProgramError
+from treadle_switch.program.reading import (
+    Json,
+    find,
+    hex_number,
+    integer,
+    name_of,
+    ones,
+    unsupported,
+    width,
+    within,
+)
+from treadle_switch.translate import values
+from treadle_switch.translate.function import Function, Translation, height, unwrap
+from treadle_switch.translate.hashes import verify_checksums
+from treadle_switch.translate.primitives import copy_varbit, make_valid, write_statement
+from treadle_switch.translate.storage import Instance, Side
+from treadle_switch.translate.values import Value, Wire, binary, constant
+
+# BMv2 numbers an error that the JSON leaves out itself. A program that does so cannot name it.
+_UNLISTED_ERROR = (1 << 31) - 2
+
+
+def write_parser(translation: Translation) -> None:
+    with translation.entry_point("void parse(tsw_context *c)", Side.INGRESS) as f:
+        _Parser(f, translation.program.block("parsers", "parser")).write()
+
+
+class _Parser:
+    def __init__(self, f: Function, source: Json) -> None:
+        self._f = f
+        self._first = source["init_state"]
+        self._states = {name_of(state): state for state in source["parse_states"]}
+        self._numbers = {name: number for number, name in enumerate(self._states)}
+        self._written: set[str] = set()
+
+    def write(self) -> None:
+        f, no_error = self._f, self._f.program.errors.get("NoError", 0)
+        f.line("const u8 *at = p->c.payload.data, *const end = at + p->c.payload.size;")
+        f.line(f"u32 error = {no_error};", "UNUSED u32 turns = 0;")
+        f.line("CLEAR(p, headers_start, carried_start);")
+        self._go(self._first)
+        for name in self._reachable():
+            with within(f"parser state {name!r}"):
+                self._write_state(name)
+        f.label("done")
+        f.line("p->c.payload.data = at;", "p->c.payload.size = end - at;")
+        f.line("p->c.carried.standard.parser_error = error;")
+        with f.block(f"if (UNLIKELY(error != {no_error}))"):
+            names = {code: name for name, code in f.program.errors.items()}
+            f.trace(f.unit.step("parser error:", outcomes=names), "error")
+            f.line("p->c.sw->reasons[TSW_FAULT_PARSER_ERROR]++;")
+        f.line("p->c.carried.standard.checksum_error = 0;")
+        verify_checksums(f)
+
+    def _reachable(self) -> list[str]:
+        found = [] if self._first is None else [self._first]
+        for name in found:
+            cases, default = _transitions(find(self._states, name, "parser state"))
+            for following in [*(case["next_state"] for case in cases), default]:
+                if following is not None and following not in found:
+                    found.append(following)
+        return found
+
+    def _write_state(self, name: str) -> None:
+        f, state = self._f, self._states[name]
+        self._written.add(name)
+        f.label(f.unit.symbol(f"state_{self._numbers[name]}", name))
+        f.trace(f.unit.step(f"parser state {name}", state))
+        for operation in state["parser_ops"]:
+            self._write_operation(operation["op"], operation["parameters"])
+        key = [self._key_part(part) for part in state["transition_key"]]
+        cases, default = _transitions(state)
+        for case in cases:
+            with f.block(f"if ({f.test(self._matches(key, case))})"):
+                self._go(case["next_state"])
+        self._go(default)
+
+    def _go(self, name: str | None) -> None:
+        if name in self._written:  # every loop has a jump backwards
+            self._fail_if("++turns > MAX_TURNS", "ParserTimeout")
+        label = "done" if name is None else f"state_{find(self._numbers, name, 'parser state')}"
+        self._f.line(f"goto {label};")
+
+    def _fail_if(self, condition: str, error: str) -> None:
+        code = self._f.program.errors.get(error, _UNLISTED_ERROR)
+        self._f.line(f"if (UNLIKELY({condition})) REJECT({code}); /* {error} */")
+
+    def _need(self, size: int | str) -> None:
+        self._fail_if(f"(u64)(end - at) < {size}", "PacketTooShort")
+
+    def _write_operation(self, name: str, operands: Json) -> None:
+        f = self._f
+        match name, operands:
+            case "extract", [target]:
+                self._extract(target, None)
+            case "extract_VL", [target, length]:
+                self._extract(target, length)
+            case "set", [target, source]:
+                instance, field = f.field(target)
+                if field.varbit:
+                    copy_varbit(f, f.bits(instance, field), self._operand(source))
+                else:
+                    f.assign(instance, field, self._operand(source))
+            case "verify", [condition, error]:
+                failed = f.test(values.negate(f.value(condition)))
+                f.line(f"if (UNLIKELY({failed})) REJECT({f.word(f.value(error))} & UINT32_MAX);")
+            case "advance", [length]:
+                size = self._whole_bytes(length)
+                self._need(size)
+                f.line(f"at += {size};")
+            case "primitive", [statement]:
+                write_statement(f, statement)
+            case _:
+                raise unsupported("parser operation", name)
+
+    def _operand(self, operand: Json) -> Value:
+        form, content = unwrap(operand)
+        if form != "lookahead":
+            return self._f.value(operand)
+        offset, bits = integer(content[0], "a lookahead's offset", 0, 1 << 20), width(content[1])
+        self._need((offset + bits + 7) // 8)
+        return Wire(bits, False, "at", offset)
+
+    def _whole_bytes(self, length: Json) -> str:
+        bits = self._f.define(self._f.count(self._f.value(length)))
+        self._fail_if(f"{bits} % 8", "ParserInvalidArgument")
+        return self._f.define(f"{bits} / 8")
+
+    def _extract(self, target: Json, length: Json) -> None:
+        f, content = self._f, target["value"]
+        if target["type"] == "regular":
+            self._fill(f.named_header(content), length)
+            return
+        if target["type"] == "stack":
+            stack, member = f.named_stack(content), 0
+        elif target["type"] == "union_stack":
+            stack = f.named_stack(content[0])
+            member = stack.member_names.index(content[1])
+        else:
+            raise unsupported("extraction into", target["type"])
+        top = height(stack).code
+        self._fail_if(f"{top} >= {stack.depth}", "StackOutOfBounds")
+        self._fill(f.storage.element(stack, top)[member], length)
+        f.line(f"{top}++;")
+
+    def _fill(self, header: Instance, length: Json) -> None:
+        f, fixed, varbit = self._f, header.type.fixed_bytes, header.type.varbit
+        if not header.bytes or (varbit is None) != (length is None):
+            raise ProgramError(f"{header.header.name!r} cannot be extracted in this way")
+        if varbit:
+            size = self._whole_bytes(length)
+            self._need(f"{fixed} + {size}")
+            self._fail_if(f"{size} > {varbit.width // 8}", "HeaderTooShort")
+            f.line(f"varbit_extract({header.bytes}, {fixed}, {varbit.offset}, at, {size});")
+            f.line(f"at += {fixed} + {size};")
+        else:
+            self._need(fixed)
+            f.line(f"at = take(at, {header.bytes}, {fixed});")
+        make_valid(f, header)
+
+        f.trace(f.unit.step(f"    extract {header.header.name}"))
+
+    def _key_part(self, operand: Json) -> Value:
+        """Return one part of a `select`, unsigned, with exactly its declared width."""
+        if operand["type"] == "lookahead":
+            return self._operand(operand)
+        instance, field = self._f.field(operand)
+        return replace(self._f.bits(instance, field), bits=field.width)
+
+    def _matches(self, key: list[Value], case: Json) -> Value:
+        if case.get("type") == "parse_vset":
+            return self._is_in_value_set(key, case)
+        wanted = hex_number(case["value"])
+        mask = hex_number(case["mask"]) if case.get("mask") else -1
+        conditions = []
+        for part in reversed(key):  # the JSON pads each part to whole bytes
+            own = mask & ones(part.bits)
+            if own:
+                masked = binary("&", part, constant(own))
+                conditions.append(binary("==", masked, constant(wanted & own)))
+            padded = part.bits + -part.bits % 8
+            wanted, mask = wanted >> padded, mask >> padded
+        return values.combine("and", conditions[::-1])
+
+    def _is_in_value_set(self, key: list[Value], case: Json) -> Value:
+        f = self._f
+        if case.get("mask"):
+            raise ProgramError("a mask on a value set is not supported")
+        table = find(f.program.value_sets, case["value"], "value set")
+        joined: Value = constant(0)
+        for part in key:
+            joined = binary("|", binary("<<", joined, constant(part.bits)), part)
+        words, number = f.words(joined, table.key_words), table.number
+        return values.test(f"match_ternary(&p->c.tables[{number}], &shapes[{number}], {words})")
+
+
+def _transitions(state: Json) -> tuple[list[Json], str | None]:
+    """Return a state's cases in order, and where it goes if none matches."""
+    cases, default = [], None
+    for transition in state["transitions"]:
+        if "default" in (transition.get("type"), transition.get("value")):
+            default = transition["next_state"]
+        elif state["transition_key"]:
+            cases.append(transition)
+    return cases, default

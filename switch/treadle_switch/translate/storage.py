@@ -1,0 +1,249 @@
+"""Where each header and field lives in `struct phv`, the packet's header vector.
+
+Headers keep their wire format, so extracting and emitting are copies. Metadata is unpacked into C
+integers. Only states and metadata are cleared for a new packet, never a header's bytes.
+"""
+
+import enum
+from dataclasses import dataclass
+
+from treadle_switch.errors import ProgramError
+from treadle_switch.program import Program
+from treadle_switch.program.headers import VALID, Field, Header, HeaderType, Stack
+from treadle_switch.program.reading import words_for
+from treadle_switch.translate import values
+from treadle_switch.translate.source import Code, Unit
+from treadle_switch.translate.values import Value, Varbit, Wire, Word, Words
+
+MAX_VECTOR_BYTES = 1 << 24
+
+# The names by which simple_switch knows its metadata, with each one's place and C width here.
+_PLATFORM_FIELDS = {
+    "standard_metadata.ingress_port": ("carried.standard", 16),
+    "standard_metadata.instance_type": ("carried.standard", 32),
+    "standard_metadata.parser_error": ("carried.standard", 32),
+    "standard_metadata.checksum_error": ("carried.standard", 8),
+    "standard_metadata.packet_length": ("stage", 32),
+    "standard_metadata.egress_spec": ("stage", 16),
+    "standard_metadata.egress_port": ("stage", 16),
+    "intrinsic_metadata.ingress_global_timestamp": ("carried.standard", 64),
+    "intrinsic_metadata.mcast_grp": ("carried.standard", 16),
+    "intrinsic_metadata.egress_rid": ("carried.standard", 16),
+    "intrinsic_metadata.priority": ("carried.standard", 8),
+    "intrinsic_metadata.egress_global_timestamp": ("stage", 64),
+    "queueing_metadata.enq_timestamp": ("stage", 64),
+    "queueing_metadata.enq_qdepth": ("stage", 32),
+    "queueing_metadata.deq_timedelta": ("stage", 32),
+    "queueing_metadata.deq_qdepth": ("stage", 32),
+    "queueing_metadata.qid": ("stage", 8),
+}
+
+
+class Side(enum.Flag):
+    """The side of the queues on which code runs."""
+
+    INGRESS = enum.auto()
+    EGRESS = enum.auto()
+    BOTH = INGRESS | EGRESS
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A header or a metadata struct, as C expressions."""
+
+    header: Header  # for a stack's element that is chosen at run time, its first
+    bytes: str | None  # None if each field is a variable of its own
+    state: str | None  # None for metadata, which is always valid
+    rivals: tuple[str, ...] = ()  # the states of the other members of its union
+
+    @property
+    def type(self) -> HeaderType:
+        return self.header.type
+
+    @property
+    def valid(self) -> Value:
+        return values.test(f"{self.state} == VALID") if self.state else values.constant(1)
+
+    @property
+    def varbit(self) -> str:
+        return f"{self.bytes} + {self.type.fixed_bytes}"
+
+    @property
+    def wire_size(self) -> str:
+        fixed = self.type.fixed_bytes
+        return f"{fixed} + varbit_size({self.varbit})" if self.type.varbit else str(fixed)
+
+    @property
+    def stored_size(self) -> str:
+        return f"2 + {self.wire_size}" if self.type.varbit else self.wire_size
+
+
+@dataclass
+class Variable:
+    """One field of metadata."""
+
+    name: str
+    width: int
+    sides: Side
+
+    @property
+    def is_wide(self) -> bool:
+        return self.width > 64
+
+    @property
+    def c_bits(self) -> int:
+        """The size of what is cleared for each packet: a wide variable's flag, or all of it."""
+        return 8 if self.is_wide else next(n for n in (8, 16, 32, 64) if self.width <= n)
+
+
+class Storage:
+    def __init__(self, program: Program, unit: Unit) -> None:
+        self._unit = unit
+        self._headers = program.headers
+        self._variables: dict[tuple[Header, Field], Variable] = {}
+        self._platform = _bind_platform_fields(program)
+        self.stacks = list(self._headers.stacks.values())
+        self._cells = {
+            header: (stack, column, index)
+            for stack in self.stacks
+            for column, headers in enumerate(stack.columns)
+            for index, header in enumerate(headers)
+        }
+        self.singles = [
+            header
+            for header in self._headers.instances.values()
+            if header not in self._cells and (header.type.varbit or not header.metadata)
+        ]
+        self._states = {header: index for index, header in enumerate(self.singles)}
+        self._first_states: dict[tuple[Stack, int], int] = {}
+        self._state_count = len(self.singles)
+        for stack in self.stacks:
+            for column in range(len(stack.columns)):
+                self._first_states[stack, column] = self._state_count
+                self._state_count += stack.depth + 1
+        self._unions = {h: union for union in self._headers.unions.values() for h in union}
+
+    def instance(self, header: Header) -> Instance:
+        if header in self._cells:
+            stack, column, index = self._cells[header]
+            return self.element(stack, index)[column]
+        if header not in self._states:
+            return Instance(header, None, None)
+        name = self._unit.symbol(f"header_{header.number}", header.name)
+        union = self._unions.get(header, ())
+        rivals = tuple(f"p->state[{self._states[h]}]" for h in union if h is not header)
+        state = None if header.metadata else f"p->state[{self._states[header]}]"
+        return Instance(header, f"p->{name}", state, rivals)
+
+    def element(self, stack: Stack, index: int | str) -> list[Instance]:
+        """Return a stack's element: one header, or all the members of one union."""
+        firsts = [self._first_states[stack, column] for column in range(len(stack.columns))]
+        states = [
+            f"p->state[{first + index if isinstance(index, int) else f'{first} + {index}'}]"
+            for first in firsts
+        ]
+        return [
+            Instance(
+                headers[index if isinstance(index, int) else 0],
+                f"p->{self.column(stack, column)}[{index}]",
+                states[column],
+                (*states[:column], *states[column + 1 :]),
+            )
+            for column, headers in enumerate(stack.columns)
+        ]
+
+    def column(self, stack: Stack, column: int) -> str:
+        name = stack.columns[column][0].name.replace("[0]", "[]")
+        return self._unit.symbol(f"stack_{stack.number}_{column}", name)
+
+    def place(self, instance: Instance, field: Field, side: Side) -> Value:
+        """Return a field's bits, unsigned, for reading or for `Arithmetic.store`."""
+        if field.name == VALID:
+            return instance.valid if instance.state else values.constant(0)
+        if field.varbit:
+            return Varbit(field.width, False, instance.varbit)
+        if instance.bytes:
+            return Wire(field.width, False, instance.bytes, field.offset)
+        key = (instance.header, field)
+        if key in self._platform:
+            return Word(field.width, False, self._platform[key][0])
+        if key not in self._variables:
+            p4_name = f"{instance.header.name}.{field.name}"
+            name = self._unit.symbol(f"meta_{len(self._variables)}", p4_name)
+            self._variables[key] = Variable(name, field.width, side)
+        variable = self._variables[key]
+        variable.sides |= side
+        if variable.is_wide:
+            return Words(field.width, False, f"p->{variable.name}", f"p->{variable.name}_set")
+        return Word(field.width, False, f"p->{variable.name}")
+
+    def read(self, instance: Instance, field: Field, side: Side) -> Value:
+        """Return a field's bits, unsigned."""
+        if platform := self._platform.get((instance.header, field)):
+            code, c_bits = platform
+            return values.truncate(Word(c_bits, False, code), field.width)
+        return self.place(instance, field, side)
+
+    def variables(self, sides: Side | None = None) -> list[Variable]:
+        chosen = (v for v in self._variables.values() if sides in (None, v.sides))
+        return sorted(chosen, key=lambda variable: -variable.c_bits)
+
+    def declare(self) -> Code:
+        """Declare the vector. Call this last, when every use of metadata is known."""
+        code = Code()
+        with code.block("struct phv", "};"):
+            code.line("tsw_context c;", "u8 headers_start[0];")
+            if self.stacks:
+                code.line(f"u16 next[{len(self.stacks)}];")
+            code.line(f"u8 state[{max(self._state_count, 1)}];")
+            for marker, sides in (
+                ("carried", Side.BOTH),
+                ("egress", Side.EGRESS),
+                ("ingress", Side.INGRESS),
+            ):
+                code.line(f"u64 {marker}_start[0];")
+                for v in self.variables(sides):
+                    code.line(f"bool {v.name}_set;" if v.is_wide else f"u{v.c_bits} {v.name};")
+            code.line("u64 metadata_end[0];")
+            self._declare_bytes(code)
+        return code
+
+    def _declare_bytes(self, code: Code) -> None:
+        """Small things come first, so that an ordinary packet touches few cache lines."""
+        arrays = [(_size(h.type), f"u8 header_{h.number}[{_size(h.type)}];") for h in self.singles]
+        for stack in self.stacks:
+            for column, (first, *_) in enumerate(stack.columns):
+                depth, size = stack.depth + 1, _size(first.type)
+                arrays.append((depth * size, f"u8 {self.column(stack, column)}[{depth}][{size}];"))
+        for variable in self.variables():
+            if variable.is_wide:
+                words = words_for(variable.width)
+                arrays.append((8 * words, f"u64 {variable.name}[{words}];"))
+        if sum(size for size, _ in arrays) > MAX_VECTOR_BYTES:
+            raise ProgramError(f"its headers and metadata exceed {MAX_VECTOR_BYTES} bytes")
+        code.line(*(declaration for _, declaration in sorted(arrays, key=lambda item: item[0])))
+
+
+def _size(header_type: HeaderType) -> int:
+    return header_type.max_bytes + (2 if header_type.varbit else 0)
+
+
+def _bind_platform_fields(program: Program) -> dict[tuple[Header, Field], tuple[str, int]]:
+    headers = program.headers
+    targets = {
+        f"{header.name}.{field.name}": [header.name, field.name]
+        for header in headers.instances.values()
+        for field in header.type.fields
+        if header.metadata
+    }
+    targets |= dict(program.document.get("field_aliases", []))
+    if "standard_metadata.egress_spec" not in targets:
+        raise ProgramError("it has no standard_metadata: compile a v1model program")
+    bound = {}
+    for name, (home, c_bits) in _PLATFORM_FIELDS.items():
+        if name in targets:
+            header, field = headers.field(targets[name])
+            if field.width > c_bits or header.type.varbit or not header.metadata:
+                raise ProgramError(f"{name} must be metadata of at most {c_bits} bits")
+            bound[header, field] = (f"p->c.{home}.{name.partition('.')[2]}", c_bits)
+    return bound
