@@ -36,7 +36,7 @@ class FieldError(TreadleError):
 
     def __init__(self, location: Location, problem: str) -> None:
         super().__init__(f"{_dotted(location)}: {problem}" if location else problem)
-        self.location = location
+        self.location, self.problem = location, problem
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,123 @@
+/*
+ * A switch's shared buffer, with dynamic thresholds, and PFC.
+ *
+ * A lossless packet is charged to the port and priority on which it came. Past a share of the free
+ * buffer, that ingress pauses its sender, and its headroom takes what is already on the way. A
+ * lossy packet is dropped when its egress queue holds more than a share of the free buffer.
+ */
+#include "model.h"
+
+static uint8_t priority_of(const tsw_packet *packet) {
+    return (union tag){.bits = packet->tag}.priority;
+}
+
+static double share_of_free(const struct node *node, double alpha) {
+    return alpha * (double)(int64_t)node->free_bytes;
+}
+
+static void set_pausing(struct sim *sim, struct port *port, uint8_t priority, bool pause) {
+    if ((port->pausing >> priority & 1) == pause || !port->has_carrier)
+        return;
+    port->pausing ^= (uint8_t)(1 << priority);
+    link_send_pfc(sim, port, priority, pause);
+}
+
+static bool admit_lossless(struct node *node, const tsw_packet *packet, bool is_first_copy) {
+    struct port *port = node->ports[packet->arrival_port];
+    struct ingress *ingress = &port->ingress[priority_of(packet)];
+    uint32_t size = packet->length;
+    bool fits = size <= node->free_bytes;
+    if (!fits || ingress->headroom_bytes ||
+        ingress->shared_bytes + size > share_of_free(node, node->sim->config.pause_alpha)) {
+        /* Further copies of a frame share its bytes in a real buffer, and need no headroom. */
+        bool needs_headroom = is_first_copy || !fits;
+        if (needs_headroom && ingress->headroom_bytes + size > port->headroom_bytes)
+            return false;
+        set_pausing(node->sim, port, priority_of(packet), true);
+        if (needs_headroom) {
+            ingress->headroom_bytes += size;
+            return true;
+        }
+    }
+    ingress->shared_bytes += size;
+    node->free_bytes -= size;
+    return true;
+}
+
+bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet) {
+    struct sim *sim = node->sim;
+    bool is_first_copy = sim->is_first_copy;
+    sim->is_first_copy = false;
+    if (priority_of(packet) != LOSSY)
+        return admit_lossless(node, packet, is_first_copy);
+    bool is_lossy_queue = !(sim->config.lossless_queues >> packet->priority & 1);
+    if (packet->length > node->free_bytes ||
+        (is_lossy_queue && queue->bytes > share_of_free(node, sim->config.drop_alpha)))
+        return false;
+    node->free_bytes -= packet->length;
+    return true;
+}
+
+void buffer_release(struct node *node, const tsw_packet *packet) {
+    uint8_t priority = priority_of(packet);
+    if (priority == LOSSY) {
+        node->free_bytes += packet->length;
+        return;
+    }
+    const struct sim_config *config = &node->sim->config;
+    struct port *port = node->ports[packet->arrival_port];
+    struct ingress *ingress = &port->ingress[priority];
+    uint32_t from_headroom = MIN(packet->length, ingress->headroom_bytes);
+    ingress->headroom_bytes -= from_headroom;
+    ingress->shared_bytes -= packet->length - from_headroom;
+    node->free_bytes += packet->length - from_headroom;
+    if (port->pausing && !ingress->headroom_bytes &&
+        (!ingress->shared_bytes ||
+         ingress->shared_bytes + config->resume_bytes <= share_of_free(node, config->pause_alpha)))
+        set_pausing(node->sim, port, priority, false);
+}
+
+void pfc_obey(struct sim *sim, struct port *port, uint8_t queue, bool pause) {
+    if ((port->paused >> queue & 1) == pause)
+        return;
+    if (!port->paused)
+        port->any_paused_since_ns = now_ns(sim);
+    port->paused ^= (uint8_t)(1 << queue);
+    if (!port->paused)
+        port->counters.paused_ns += now_ns(sim) - port->any_paused_since_ns;
+    if (pause) {
+        port->counters.pauses++;
+        port->paused_since_ns[queue] = now_ns(sim);
+    } else {
+        wake_when_free(sim, port);
+    }
+    if (port->node->pipeline)
+        switch_raise(port->node, (tsw_event){.kind = pause ? TSW_EVENT_PAUSE : TSW_EVENT_RESUME,
+                                             .queue = queue,
+                                             .port = port->number});
+}
+
+static bool is_stuck(const struct sim *sim, const struct port *port, int queue, uint64_t stuck_ns) {
+    return port->paused >> queue & 1 && now_ns(sim) - port->paused_since_ns[queue] >= stuck_ns;
+}
+
+int sim_read_waits(const struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int room) {
+    int count = 0;
+    for (int index = 0; index < sim->ports.count * SIM_QUEUES; index++) {
+        const struct port *port = port_at(sim, index / SIM_QUEUES);
+        int queue = index % SIM_QUEUES;
+        if (!is_stuck(sim, port, queue, stuck_ns))
+            continue;
+        bool seen[TSW_PORTS][SIM_QUEUES] = {0};
+        for (const tsw_packet *packet = port->queues[queue].first; packet; packet = packet->next) {
+            uint8_t priority = priority_of(packet);
+            if (priority == LOSSY || seen[packet->arrival_port][priority])
+                continue;
+            seen[packet->arrival_port][priority] = true;
+            const struct port *sender = port->node->ports[packet->arrival_port]->peer;
+            if (is_stuck(sim, sender, priority, stuck_ns) && count++ < room)
+                out[count - 1] = (struct sim_wait){sender->index, priority, port->index, queue};
+        }
+    }
+    return count;
+}

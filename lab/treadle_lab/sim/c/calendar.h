@@ -1,0 +1,71 @@
+/*
+ * The events to come, by time and then in the order in which they were added.
+ *
+ * Nearly all are due within a link's delay. Those go on a wheel with a slot for each nanosecond,
+ * at a cost that does not grow with their number. The rest wait in a heap.
+ */
+#ifndef TREADLE_SIM_CALENDAR_H
+#define TREADLE_SIM_CALENDAR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { WHEEL_SLOTS = 64 * 64 };
+
+struct event {
+    struct event *next;
+    uint8_t kind;
+};
+
+struct far_event {
+    uint64_t time_ns, order;
+    struct event *event;
+};
+
+struct calendar {
+    uint64_t now_ns;
+    struct slot {
+        struct event *first, *last;
+    } slots[WHEEL_SLOTS];
+    uint64_t used_words, used_slots[WHEEL_SLOTS / 64];
+    struct far_event *heap;
+    size_t heap_count, heap_room;
+    uint64_t next_order;
+};
+
+bool calendar_add_far(struct calendar *calendar, struct event *event, uint64_t time_ns);
+
+/* Moves the clock to the next event. If none is due by `until_ns`, stops there and returns false. */
+bool calendar_advance(struct calendar *calendar, uint64_t until_ns);
+
+/* `time_ns` is not in the past. Returns false when memory is short. */
+static inline bool calendar_add(struct calendar *calendar, struct event *event, uint64_t time_ns) {
+    if (time_ns - calendar->now_ns >= WHEEL_SLOTS)
+        return calendar_add_far(calendar, event, time_ns);
+    unsigned index = time_ns % WHEEL_SLOTS;
+    struct slot *slot = &calendar->slots[index];
+    event->next = NULL;
+    if (slot->first) {
+        slot->last->next = event;
+    } else {
+        slot->first = event;
+        calendar->used_slots[index / 64] |= 1ull << index % 64;
+        calendar->used_words |= 1ull << index / 64;
+    }
+    slot->last = event;
+    return true;
+}
+
+/* Takes the next event that is due by `until_ns`, or returns NULL. */
+static inline struct event *calendar_take(struct calendar *calendar, uint64_t until_ns) {
+    if (!calendar->slots[calendar->now_ns % WHEEL_SLOTS].first &&
+        !calendar_advance(calendar, until_ns))
+        return NULL;
+    struct slot *slot = &calendar->slots[calendar->now_ns % WHEEL_SLOTS];
+    struct event *event = slot->first;
+    slot->first = event->next;
+    return event;
+}
+
+#endif

@@ -1,0 +1,67 @@
+/*
+ * Tells true congestion marks from false ones, by arrivals and pauses alone.
+ *
+ * Beside its real queues, each port keeps the backlog that the same arrivals would have left had it
+ * never been paused. The port is a congestion root from when that backlog exceeds `root_bytes` until
+ * `root_grace_ns` after it is gone. A queue that is long only because of pauses is thus no root.
+ *
+ * A mark is true if it is made at a root, or if its flow has sent a packet into a root that still is
+ * one. Nothing here reads a switch's tables or registers.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "model.h"
+
+static struct flow *flow_numbered(struct sim *sim, uint32_t number) {
+    if (number >= sim->flow_room) {
+        uint32_t room = (uint32_t)MIN(2 * (uint64_t)number, UINT32_MAX);
+        struct flow *larger = number < room ? realloc(sim->flows, room * sizeof *larger) : NULL;
+        if (!larger) {
+            run_out_of_memory(sim);
+            return NULL;
+        }
+        memset(larger + sim->flow_room, 0, (room - sim->flow_room) * sizeof *larger);
+        sim->flows = larger;
+        sim->flow_room = room;
+    }
+    return &sim->flows[number];
+}
+
+void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length) {
+    uint64_t now_ps = now_ns(sim) * PS_PER_NS, ahead_until_ps = MAX(port->unpaused_until_ps, now_ps);
+    port->unpaused_until_ps = ahead_until_ps + line_time_ps(port, length);
+    if (ahead_until_ps == now_ps)
+        return;
+    uint64_t allowed_ps = (uint64_t)(int64_t)(sim->config.root_bytes * port->ps_per_byte);
+    if (ahead_until_ps - now_ps <= allowed_ps)
+        return;
+    port->root_until_ns = port->unpaused_until_ps / PS_PER_NS + sim->config.root_grace_ns;
+    struct flow *flow = tag.flow ? flow_numbered(sim, tag.flow) : NULL;
+    if (flow)
+        flow->roots[tag.hops % JUDGED_HOPS] = port->index + 1;
+}
+
+static bool is_root(const struct sim *sim, const struct port *port) {
+    return now_ns(sim) < port->root_until_ns;
+}
+
+void judge_mark(struct sim *sim, struct port *port, union tag tag) {
+    struct flow *flow = tag.flow ? flow_numbered(sim, tag.flow) : NULL;
+    bool feeds_a_root = is_root(sim, port);
+    for (int hop = 0; flow && hop < JUDGED_HOPS && !feeds_a_root; hop++)
+        feeds_a_root = flow->roots[hop] && is_root(sim, port_at(sim, flow->roots[hop] - 1));
+    port->counters.marks++;
+    port->counters.false_marks += !feeds_a_root;
+    if (flow) {
+        flow->counts.marks++;
+        flow->counts.false_marks += !feeds_a_root;
+    }
+}
+
+void sim_read_marks(const struct sim *sim, uint32_t first, uint32_t count,
+                    struct sim_flow_marks *out) {
+    for (uint32_t i = 0; i < count; i++)
+        out[i] = first + i < sim->flow_room ? sim->flows[first + i].counts
+                                            : (struct sim_flow_marks){0};
+}

@@ -1,0 +1,52 @@
+/* Memory that lasts as long as the simulation, cut from slabs. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "model.h"
+
+enum { SLAB_BYTES = 128 << 10 };
+
+void run_out_of_memory(struct sim *sim) { sim->out_of_memory = sim->interrupted = true; }
+
+int list_add(struct sim *sim, struct list *list, void *item) {
+    if (list->count == list->room) {
+        int room = 2 * list->room + 16;
+        void **larger = realloc(list->items, (size_t)room * sizeof *larger);
+        if (!larger) {
+            run_out_of_memory(sim);
+            return -1;
+        }
+        list->items = larger;
+        list->room = room;
+    }
+    list->items[list->count] = item;
+    return list->count++;
+}
+
+void *allocate(struct sim *sim, size_t size) {
+    size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    if ((size_t)(sim->slab_end - sim->slab_next) < size) {
+        char *slab = aligned_alloc(CACHE_LINE, SLAB_BYTES);
+        if (!slab || list_add(sim, &sim->slabs, slab) < 0) {
+            free(slab);
+            run_out_of_memory(sim);
+            return NULL;
+        }
+        sim->slab_next = slab;
+        sim->slab_end = slab + SLAB_BYTES;
+    }
+    sim->slab_next += size;
+    return memset(sim->slab_next - size, 0, size);
+}
+
+void free_memory(struct sim *sim) {
+    for (int i = 0; i < sim->slabs.count; i++)
+        free(sim->slabs.items[i]);
+    free(sim->slabs.items);
+    free(sim->nodes.items);
+    free(sim->ports.items);
+    free(sim->attachments.items);
+    free(sim->calendar.heap);
+    free(sim->flows);
+    free(sim);
+}

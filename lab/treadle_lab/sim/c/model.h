@@ -1,0 +1,240 @@
+/* The simulator's state, and what its files ask of each other. */
+#ifndef TREADLE_SIM_MODEL_H
+#define TREADLE_SIM_MODEL_H
+
+#include "calendar.h"
+#include "engine.h"
+#include "sim.h"
+#include "treadle_switch.h"
+
+#pragma GCC visibility push(hidden)
+
+#define CONTAINER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+enum {
+    PS_PER_NS = 1000,
+    CACHE_LINE = 64,
+    LOSSY = SIM_QUEUES, /* a priority that nothing pauses */
+    JUDGED_HOPS = 6,
+    ETHER_TYPE_IPV4 = 0x0800,
+    ETHER_TYPE_EVENT = 0x88B6,
+};
+
+enum event_kind {
+    EVENT_ARRIVAL,   /* a flight */
+    EVENT_PORT_FREE, /* a port's `wake` */
+    EVENT_PFC,       /* a pfc_flight */
+    EVENT_TIMER,     /* a timer */
+    EVENT_TICK,      /* a node's `tick` */
+    EVENT_UNCABLED,  /* the `wake` of a node's uncabled port */
+};
+
+/* What travels with a packet, through the switches too, without being in it. */
+union tag {
+    struct {
+        uint32_t flow;
+        uint8_t priority; /* on the last link: the sender's queue, or LOSSY */
+        uint8_t hops;
+        bool marked;
+        bool from_event;
+    };
+    uint64_t bits;
+};
+
+/* A frame on its way to a port. */
+struct flight {
+    struct event event;
+    struct port *to;
+    union tag tag;
+    uint16_t stored, generation;
+    uint32_t length;
+    uint8_t data[];
+};
+
+struct pfc_flight {
+    struct event event;
+    struct port *to;
+    uint16_t generation;
+    uint8_t queue;
+    bool pause;
+};
+
+struct queue {
+    tsw_packet *first, *last;
+    uint64_t finish; /* of its last packet, in the port's virtual time */
+    uint32_t bytes, cells;
+};
+
+/* What the buffer holds of the packets that came on one port with one priority. */
+struct ingress {
+    uint32_t shared_bytes, headroom_bytes;
+};
+
+/* The fields that every frame needs come first, to share cache lines. */
+struct port {
+    _Alignas(CACHE_LINE) struct node *node;
+    struct port *peer;
+    uint64_t busy_until_ps;
+    uint64_t unpaused_until_ps; /* see judge.c */
+    double ps_per_byte;
+    uint64_t delay_ns;
+    uint16_t number;
+    uint16_t generation; /* moves when the carrier is lost, and with it the frames in flight */
+    uint8_t backlogged, paused, pausing; /* a bit for each queue */
+    bool waking, has_carrier, tapped;
+    bool is_plain; /* a carrier, no faults and no tap */
+    int index;
+
+    struct event wake;
+    struct attachment *turn; /* a host's engines, in a ring, from the next to send */
+    uint64_t virtual_time;
+    uint64_t root_until_ns;
+    struct sim_counters counters;
+
+    _Alignas(CACHE_LINE / 2) struct queue queues[SIM_QUEUES];
+    struct ingress ingress[SIM_QUEUES];
+    uint32_t headroom_bytes; /* for each lossless priority */
+    uint64_t paused_since_ns[SIM_QUEUES], any_paused_since_ns;
+    struct sim_faults faults;
+    uint64_t random_state;
+};
+
+struct node {
+    struct sim *sim;
+    tsw_switch *pipeline; /* NULL for a host */
+    uint64_t free_bytes;  /* of the shared buffer */
+    struct port *ports[TSW_PORTS];
+    int index;
+    uint32_t event_sequence;
+    struct event tick;
+    struct port cpu, events;
+    struct port uncabled; /* one queue for all the ports with no cable */
+};
+
+struct attachment {
+    struct engine *engine; /* NULL once detached */
+    struct port *port;
+    struct attachment *next, *next_with_news;
+    uint64_t timer_ns; /* of the one timer that still counts */
+    int index;
+    bool has_news;
+};
+
+struct flow {
+    struct sim_flow_marks counts;
+    int roots[JUDGED_HOPS]; /* by hop, 1 + the index of a port that it has found to be a root */
+};
+
+struct list {
+    void **items;
+    int count, room;
+};
+
+/* The packet that egress is working on. */
+struct departure {
+    uint8_t queue;
+    uint32_t queued_length; /* 0 if it skipped the queue */
+    uint64_t waited_ns;
+};
+
+struct sim {
+    struct sim_config config;
+    uint32_t cost_per_byte[SIM_QUEUES]; /* in a port's virtual time */
+    bool interrupted, out_of_memory;
+    bool is_first_copy; /* of the frame in ingress: the one that its port's headroom is for */
+    struct departure departure;
+    uint32_t traced_flow, flow_room;
+    struct flow *flows;
+    uint64_t traversals;
+    struct list nodes, ports, attachments, slabs;
+    struct attachment *first_with_news, *last_with_news;
+    char *slab_next, *slab_end;
+    struct event *free_blocks[(sizeof(struct flight) + TSW_MAX_FRAME) / CACHE_LINE + 2];
+    uint8_t frame[ENGINE_MAX_FRAME];
+    struct calendar calendar;
+};
+
+/* memory.c. What these give lasts until sim_free. Each sets out_of_memory when it fails. */
+void *allocate(struct sim *sim, size_t size); /* zeroed, on a cache line */
+int list_add(struct sim *sim, struct list *list, void *item);
+void run_out_of_memory(struct sim *sim);
+void free_memory(struct sim *sim);
+
+/* links.c */
+void link_send(struct sim *sim, struct port *port, const tsw_frame *frame);
+void link_send_pfc(struct sim *sim, struct port *port, uint8_t queue, bool pause);
+void fly(struct sim *sim, struct port *to, const tsw_frame *frame, uint64_t arrival_ns);
+
+/* switches.c */
+void switch_start(struct node *node);
+void switch_receive(struct sim *sim, struct port *port, const tsw_frame *frame);
+void switch_send_next(struct sim *sim, struct port *port);
+void switch_serve_uncabled(struct sim *sim, struct node *node);
+void switch_raise(struct node *node, tsw_event event);
+
+/* buffer.c */
+bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet);
+void buffer_release(struct node *node, const tsw_packet *packet);
+void pfc_obey(struct sim *sim, struct port *port, uint8_t queue, bool pause);
+
+/* hosts.c */
+void host_receive(struct sim *sim, struct port *port, struct flight *flight);
+void host_send_next(struct sim *sim, struct port *port);
+void host_on_timer(struct sim *sim, struct event *event);
+
+/* judge.c */
+void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length);
+void judge_mark(struct sim *sim, struct port *port, union tag tag);
+
+static inline uint64_t now_ns(const struct sim *sim) { return sim->calendar.now_ns; }
+
+static inline struct port *port_at(const struct sim *sim, int index) {
+    return sim->ports.items[index];
+}
+
+static inline void schedule(struct sim *sim, struct event *event, uint64_t time_ns) {
+    if (!calendar_add(&sim->calendar, event, time_ns))
+        run_out_of_memory(sim);
+}
+
+/* A block for an event of `size` bytes, or NULL. The last one freed is still in the cache. */
+static inline void *take_block(struct sim *sim, size_t size) {
+    struct event **list = &sim->free_blocks[(size + CACHE_LINE - 1) / CACHE_LINE], *block = *list;
+    if (!block)
+        return allocate(sim, size);
+    *list = block->next;
+    return block;
+}
+
+static inline void give_block(struct sim *sim, struct event *block, size_t size) {
+    struct event **list = &sim->free_blocks[(size + CACHE_LINE - 1) / CACHE_LINE];
+    block->next = *list;
+    *list = block;
+}
+
+static inline uint64_t line_time_ps(const struct port *port, uint32_t length) {
+    return (uint64_t)(int64_t)((MAX(length, SIM_MIN_FRAME) + SIM_LINE_OVERHEAD) * port->ps_per_byte);
+}
+
+/* Whether a frame can start within this nanosecond. */
+static inline bool is_free(const struct sim *sim, const struct port *port) {
+    return port->busy_until_ps < (now_ns(sim) + 1) * PS_PER_NS;
+}
+
+/* Has the port look for a frame to send as soon as it is free. */
+static inline void wake_when_free(struct sim *sim, struct port *port) {
+    if (port->waking)
+        return;
+    port->waking = true;
+    schedule(sim, &port->wake, MAX(now_ns(sim), port->busy_until_ps / PS_PER_NS));
+}
+
+static inline uint16_t ether_type_of(const uint8_t *data, uint32_t stored) {
+    return stored < 14 ? 0 : (uint16_t)(data[12] << 8 | data[13]);
+}
+
+#pragma GCC visibility pop
+
+#endif

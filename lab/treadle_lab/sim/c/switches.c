@@ -1,0 +1,231 @@
+/* A switch outside its P4: the queues between ingress and egress, and the platform's events. */
+#include "model.h"
+
+static struct port *cabled_port(const struct node *node, uint16_t number) {
+    return node->ports[number];
+}
+
+static uint32_t cells_of(const struct sim *sim, const tsw_packet *packet) {
+    return (packet->length + sim->config.cell_bytes - 1) / sim->config.cell_bytes;
+}
+
+static void push(struct queue *queue, tsw_packet *packet) {
+    packet->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = packet;
+    queue->last = packet;
+}
+
+static tsw_packet *pop(struct queue *queue) {
+    tsw_packet *packet = queue->first;
+    queue->first = packet->next;
+    return packet;
+}
+
+static bool is_traced(const struct sim *sim, uint64_t tag) {
+    return sim->traced_flow && (union tag){.bits = tag}.flow == sim->traced_flow;
+}
+
+static void end_traced_pass(struct node *node) {
+    tsw_set_tracing(node->pipeline, false);
+    node->sim->config.observer.on_traced_pass(node->index);
+}
+
+void switch_raise(struct node *node, tsw_event event) {
+    uint8_t data[TSW_MAX_EVENT_FRAME];
+    event.sequence = node->event_sequence++;
+    tsw_frame frame = {
+        .data = data,
+        .size = tsw_event_frame(node->pipeline, &event, data),
+        .tag = (union tag){.priority = LOSSY, .from_event = true}.bits,
+    };
+    fly(node->sim, &node->events, &frame, now_ns(node->sim));
+}
+
+static void drop(struct node *node, struct port *port, tsw_packet *packet) {
+    port->counters.queue_drops++;
+    /* An event about what an event sent could go on without end. */
+    if (!(union tag){.bits = packet->tag}.from_event)
+        switch_raise(node, (tsw_event){.kind = TSW_EVENT_QUEUE_DROP,
+                                       .queue = packet->priority,
+                                       .port = port->number,
+                                       .dropped = packet});
+    tsw_discard(packet);
+}
+
+static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
+    struct port *port = &node->uncabled;
+    push(&port->queues[0], packet);
+    if (!port->waking) {
+        port->waking = true;
+        schedule(node->sim, &port->wake, now_ns(node->sim) + node->sim->config.uncabled_ns);
+    }
+}
+
+static void enqueue(void *context, tsw_packet *packet) {
+    struct node *node = context;
+    struct sim *sim = node->sim;
+    struct port *port = cabled_port(node, packet->port);
+    if (!port) {
+        enqueue_uncabled(node, packet);
+        return;
+    }
+    struct queue *queue = &port->queues[packet->priority];
+    if (!buffer_admit(node, queue, packet)) {
+        drop(node, port, packet);
+        return;
+    }
+    judge_arrival(sim, port, (union tag){.bits = packet->tag}, packet->length);
+    packet->depth = queue->cells;
+    push(queue, packet);
+    queue->cells += cells_of(sim, packet);
+    queue->bytes += packet->length;
+    port->counters.queued_bytes += packet->length;
+    port->counters.peak_bytes = MAX(port->counters.peak_bytes, port->counters.queued_bytes);
+    port->backlogged |= (uint8_t)(1 << packet->priority);
+    if (port->backlogged & ~port->paused)
+        wake_when_free(sim, port);
+}
+
+static tsw_packet *dequeue(struct sim *sim, struct port *port, int index) {
+    struct queue *queue = &port->queues[index];
+    tsw_packet *packet = pop(queue);
+    queue->cells -= cells_of(sim, packet);
+    queue->bytes -= packet->length;
+    port->counters.queued_bytes -= packet->length;
+    if (!queue->first)
+        port->backlogged &= (uint8_t)~(1 << index);
+    buffer_release(port->node, packet);
+    return packet;
+}
+
+static bool is_idle(void *context, uint16_t number, uint8_t queue) {
+    struct node *node = context;
+    const struct port *port = cabled_port(node, number);
+    if (!port || port->backlogged || port->paused || !is_free(node->sim, port))
+        return false;
+    node->sim->departure = (struct departure){.queue = queue};
+    return true;
+}
+
+static bool has_congestion_mark(const tsw_frame *frame) {
+    enum { ECN_BYTE = 15, CONGESTION_EXPERIENCED = 3 };
+    return frame->size > ECN_BYTE && ether_type_of(frame->data, frame->size) == ETHER_TYPE_IPV4 &&
+           (frame->data[ECN_BYTE] & 3) == CONGESTION_EXPERIENCED;
+}
+
+static void transmit(void *context, uint16_t number, const tsw_frame *frame) {
+    struct node *node = context;
+    struct sim *sim = node->sim;
+    struct port *port = cabled_port(node, number);
+    uint32_t length = frame->size + frame->virtual_size;
+    if (!port) {
+        if (number == sim->config.cpu_port) {
+            sim->config.observer.on_packet_in(node->index, frame->data, frame->size, length);
+            sim->interrupted = true;
+        }
+        return;
+    }
+
+    const struct departure *departure = &sim->departure;
+    union tag tag = {.bits = frame->tag};
+    if (!departure->queued_length)
+        judge_arrival(sim, port, tag, length);
+    else if (length != departure->queued_length)
+        port->unpaused_until_ps +=
+            line_time_ps(port, length) - line_time_ps(port, departure->queued_length);
+    bool marked_here = !tag.marked && has_congestion_mark(frame);
+    if (marked_here)
+        judge_mark(sim, port, tag);
+    if (is_traced(sim, frame->tag))
+        sim->config.observer.on_traced_departure(port->index, departure->queue,
+                                                 port->queues[departure->queue].bytes,
+                                                 departure->waited_ns, marked_here);
+
+    tag.marked |= marked_here;
+    tag.hops++;
+    tag.priority = sim->config.lossless_queues >> departure->queue & 1 ? departure->queue : LOSSY;
+    link_send(sim, port, &(tsw_frame){frame->data, frame->size, frame->virtual_size, tag.bits});
+}
+
+void switch_start(struct node *node) {
+    tsw_set_hooks(node->pipeline, &(tsw_hooks){node, enqueue, transmit, is_idle});
+    tsw_set_tracing(node->pipeline, false);
+}
+
+void switch_receive(struct sim *sim, struct port *port, const tsw_frame *frame) {
+    struct node *node = port->node;
+    bool traced = is_traced(sim, frame->tag);
+    if (traced)
+        tsw_set_tracing(node->pipeline, true);
+    sim->traversals += port->peer != NULL;
+    sim->is_first_copy = true;
+    tsw_ingress(node->pipeline, port->number, frame, now_ns(sim));
+    sim->is_first_copy = false;
+    if (traced)
+        end_traced_pass(node);
+}
+
+static void run_egress(struct sim *sim, struct node *node, tsw_packet *packet, uint32_t depth) {
+    bool traced = is_traced(sim, packet->tag);
+    if (traced)
+        tsw_set_tracing(node->pipeline, true);
+    sim->departure =
+        (struct departure){packet->priority, packet->length, now_ns(sim) - packet->enqueued_ns};
+    tsw_egress(node->pipeline, packet, depth, now_ns(sim));
+    if (traced)
+        end_traced_pass(node);
+}
+
+/* Start-time fair queueing (Goyal, Vin and Cheng, 1996): the ready queues share the port by
+ * weight, and one that has been idle or paused has saved nothing up. Ties go to the higher. */
+static int choose_queue(const struct sim *sim, struct port *port, unsigned ready) {
+    int chosen = 0;
+    uint64_t earliest = UINT64_MAX;
+    for (; ready; ready &= ready - 1) {
+        int index = __builtin_ctz(ready);
+        uint64_t start = MAX(port->queues[index].finish, port->virtual_time);
+        if (start <= earliest) {
+            earliest = start;
+            chosen = index;
+        }
+    }
+    struct queue *queue = &port->queues[chosen];
+    port->virtual_time = earliest;
+    queue->finish =
+        earliest + (uint64_t)(queue->first->length + SIM_LINE_OVERHEAD) * sim->cost_per_byte[chosen];
+    return chosen;
+}
+
+void switch_send_next(struct sim *sim, struct port *port) {
+    unsigned ready;
+    while ((ready = port->backlogged & ~port->paused) && is_free(sim, port)) {
+        int index = choose_queue(sim, port, ready);
+        tsw_packet *packet = dequeue(sim, port, index);
+        uint64_t was_busy_until_ps = port->busy_until_ps, cost_ps = line_time_ps(port, packet->length);
+        run_egress(sim, port->node, packet, port->queues[index].cells);
+        if (port->busy_until_ps == was_busy_until_ps) /* egress has dropped it */
+            port->unpaused_until_ps -= MIN(cost_ps, port->unpaused_until_ps);
+    }
+    if (ready)
+        wake_when_free(sim, port);
+}
+
+void switch_serve_uncabled(struct sim *sim, struct node *node) {
+    struct port *port = &node->uncabled;
+    struct queue *queue = &port->queues[0];
+    while (queue->first && queue->first->enqueued_ns + sim->config.uncabled_ns <= now_ns(sim))
+        run_egress(sim, node, pop(queue), 0);
+    if ((port->waking = queue->first))
+        schedule(sim, &port->wake, queue->first->enqueued_ns + sim->config.uncabled_ns);
+}
+
+void sim_flush(struct sim *sim, int index) {
+    struct node *node = sim->nodes.items[index];
+    while (node->uncabled.queues[0].first)
+        tsw_discard(pop(&node->uncabled.queues[0]));
+    for (uint16_t number = 0; number < TSW_PORTS; number++) {
+        struct port *port = cabled_port(node, number);
+        while (port && port->backlogged)
+            tsw_discard(dequeue(sim, port, __builtin_ctz(port->backlogged)));
+    }
+}

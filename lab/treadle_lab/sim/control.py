@@ -1,0 +1,162 @@
+"""The controller in virtual time: its own logic, behind a modelled delay for each write."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+
+import treadle_switch
+from treadle_controller.controller import Controller
+from treadle_controller.mechanisms.liveness import event_frame
+from treadle_controller.reconcile import Batch, difference, to_protobuf
+from treadle_controller.rollout import Rollout, Wave
+from treadle_controller.schema import Schema
+from treadle_controller.state import Mechanism, State
+from treadle_core.errors import TreadleError
+from treadle_core.program import Program
+from treadle_core.wire.liveness import EventKind
+from treadle_lab.sim.clock import Action, Clock, Signal
+
+_PORT_BYTES = 2  # of packet_in_h and of packet_out_h
+
+_schema_of = cache(lambda program: Schema(program.p4info))
+
+
+class ControlPlane:
+    """Feeds a `Controller` the switches' packets, and carries its writes back, a wave at a time."""
+
+    def __init__(
+        self,
+        state: State,
+        program: Program,
+        mechanisms: Sequence[Mechanism],
+        switches: Mapping[str, treadle_switch.Switch],
+        clock: Clock,
+        packet_out: Callable[[str, bytes], None],
+        write_delay_ns: int,
+    ) -> None:
+        self.controller = Controller(state, _schema_of(program), mechanisms)
+        self.running = True
+        self.writes = 0
+        """Updates that the switches have taken since the first plan."""
+        self.packet_listeners: list[Callable[[str, int, bytes], object]] = []
+        """Each gets the switch, the port and the frame of every packet-in, such as INT reports."""
+        self.settled_listeners: list[Callable[[Controller], Action]] = []
+        """Each is shown the controller after a decision. What it returns is called once the
+        switches have confirmed that decision's writes."""
+        self._switches, self._clock, self._packet_out = switches, clock, packet_out
+        self._write_delay_ns = write_delay_ns
+        self._steps: deque[tuple[int, Action]] = deque()
+        self._stepping = False
+        self._timer_ns: int | None = None
+        self._blank: dict[str, object] = {}  # by switch, the restart that it has yet to get over
+        self._reachable_blank: list[str] = []
+        for name, switch in switches.items():
+            switch.write(to_protobuf(self._whole_plan(name)))
+
+    def stop(self) -> None:
+        """Stop the controller: it hears nothing, and writes nothing, until `start`."""
+        self.running = False
+
+    def start(self) -> None:
+        """Let the controller carry on, and have it ask the switches what it has missed."""
+        self.running = True
+        self._timer_ns = None
+        while self._reachable_blank:
+            self.on_switch_up(self._reachable_blank.pop(0))
+        self._query_links()
+        self._follow([])
+
+    def change(self, decide: Callable[[Controller], Rollout]) -> None:
+        """Call one of the controller's methods, and run until the switches have its writes."""
+        self.submit(decide)
+        done = Signal()
+        self._add_step(0, partial(self._clock.soon, done.fire))
+        self._clock.wait(done)
+
+    def submit(self, decide: Callable[[Controller], Rollout]) -> None:
+        """Like `change`, but return at once."""
+        if not self.running:
+            raise TreadleError("the controller is stopped")
+        self._follow(decide(self.controller))
+
+    def on_packet_in(self, switch: str, packet: bytes) -> None:
+        """Take a packet from a switch's CPU port."""
+        port, frame = int.from_bytes(packet[:_PORT_BYTES]), packet[_PORT_BYTES:]
+        for listener in self.packet_listeners:
+            listener(switch, port, frame)
+        if self.running and switch not in self._blank:
+            self._follow(self.controller.on_packet(switch, port, frame, self._clock.now_ns))
+
+    def on_switch_down(self, switch: str) -> None:
+        """A switch has lost its tables and registers, and takes no writes."""
+        self._blank[switch] = object()
+
+    def on_switch_up(self, switch: str) -> None:
+        """A restarted switch answers again."""
+        if not self.running:
+            self._reachable_blank.append(switch)
+            return
+        writes = self.controller.on_switch_reset()
+        restore = partial(self._restore, switch, self._blank.get(switch), self._whole_plan(switch))
+        self._add_waves(writes)
+        self._add_step(self._write_delay_ns, restore)
+        self._follow([])
+
+    def _whole_plan(self, switch: str) -> Batch:
+        return difference(self.controller.schema, (), self.controller.plan.entries(switch)).make
+
+    def _restore(self, switch: str, restart: object, batch: Batch) -> None:
+        if switch in self._blank and self._blank[switch] is restart:
+            del self._blank[switch]
+            self._write({switch: batch})
+            self._query_links()
+
+    def _follow(self, writes: Rollout) -> None:
+        self._add_waves(writes)
+        for listener in self.settled_listeners:
+            self._add_step(0, listener(self.controller))
+        self._next_step()
+        deadline_ns = self.controller.deadline_ns
+        if self.controller.links.wants_reports and deadline_ns is None:
+            deadline_ns = self._clock.now_ns + self.controller.state.probe_period_ns
+        if deadline_ns is not None and (self._timer_ns is None or deadline_ns < self._timer_ns):
+            self._timer_ns = deadline_ns
+            self._clock.at(deadline_ns, partial(self._on_timer, deadline_ns))
+
+    def _on_timer(self, due_ns: int) -> None:
+        if self.running and due_ns == self._timer_ns:
+            self._timer_ns = None
+            if self.controller.links.wants_reports:
+                self._query_links()
+            self._follow(self.controller.on_timer(self._clock.now_ns))
+
+    def _query_links(self) -> None:
+        to_pipeline = self.controller.state.profile.event_port.to_bytes(_PORT_BYTES)
+        for switch in self._switches:
+            self._packet_out(switch, to_pipeline + event_frame(EventKind.LINK_QUERY))
+
+    def _add_waves(self, writes: Rollout) -> None:
+        for wave in writes:
+            self._add_step(self._write_delay_ns, partial(self._write, wave))
+
+    def _add_step(self, delay_ns: int, action: Action) -> None:
+        self._steps.append((delay_ns, action))
+        self._next_step()
+
+    def _next_step(self) -> None:
+        if self._steps and self.running and not self._stepping:
+            self._stepping = True
+            self._clock.after(self._steps[0][0], self._take_step)
+
+    def _take_step(self) -> None:
+        self._stepping = False
+        if self.running:
+            _, action = self._steps.popleft()
+            self._next_step()
+            action()
+
+    def _write(self, wave: Wave) -> None:
+        for switch, batch in wave.items():
+            if switch not in self._blank:
+                self._switches[switch].write(to_protobuf(batch))
+                self.writes += len(batch)

@@ -1,0 +1,188 @@
+"""The hosts' `Driver` and `Session` in virtual time, on which their Python runs unchanged."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from treadle_controller.controller import Controller
+from treadle_controller.fabric import Endpoint
+from treadle_controller.jobs import Application, NotFoundError, Roster
+from treadle_controller.rollout import Rollout
+from treadle_core.errors import TreadleError
+from treadle_core.jobs import Membership
+from treadle_lab.sim.clock import Action, Clock, Signal
+from treadle_lab.sim.control import ControlPlane
+from treadle_lab.sim.library import library
+
+_Result = TypeVar("_Result")
+
+
+class VirtualDriver:
+    """Runs the `struct engine` at `engine_address` on a host's port. Waiting runs the clock."""
+
+    def __init__(self, sim: Any, clock: Clock, port: int, engine_address: int) -> None:
+        ffi, self._lib = library()
+        self._sim, self._clock = sim, clock
+        self._news = Signal()
+        self._listeners: list[Callable[[], None]] = []
+        self._closed = False
+        self._attachment = self._lib.sim_attach(sim, port, ffi.cast("void *", engine_address))
+        if self._attachment < 0:
+            raise MemoryError
+        clock.on_news[self._attachment] = self.notify
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if self._closed:
+            raise TreadleError("this job is closed")
+        try:
+            yield
+        finally:
+            self._lib.sim_poke(self._sim, self._attachment)
+
+    def wait(self, ready: Callable[[], _Result], timeout_s: float | None) -> _Result:
+        deadline_ns = None if timeout_s is None else self.now_ns() + round(timeout_s * 1e9)
+        while True:
+            with self.locked():
+                result = ready()
+            if result or (deadline_ns is not None and self.now_ns() >= deadline_ns):
+                return result
+            left_ns = None if deadline_ns is None else deadline_ns - self.now_ns()
+            self._clock.wait(self._news, left_ns)
+
+    def now_ns(self) -> int:
+        return self._clock.now_ns
+
+    def notify(self) -> None:
+        self._news.fire()
+        for listener in list(self._listeners):
+            listener()
+
+    def listen(self, listener: Callable[[], None]) -> Callable[[], None]:
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._lib.sim_detach(self._sim, self._attachment)
+            del self._clock.on_news[self._attachment]
+            self.notify()
+
+
+class VirtualSession:
+    """One rank's tie to the controller. Made by `Network.sessions`."""
+
+    def __init__(
+        self,
+        control: ControlPlane,
+        application: Application,
+        attach: Callable[[str, int], VirtualDriver],
+    ) -> None:
+        self.application = application
+        self.closed = False
+        self._control, self._attach = control, attach
+        self._membership: Membership | None = None
+        self._failure: TreadleError | None = None
+        self._drivers: list[VirtualDriver] = []
+        self._listeners: list[Callable[[Membership], None]] = []
+
+    @property
+    def membership(self) -> Membership:
+        if self._failure:
+            raise self._failure
+        if not self._membership:
+            raise TreadleError(f"job {self.application.name} still waits for other ranks")
+        return self._membership
+
+    def open_driver(self, engine_address: int) -> VirtualDriver:
+        self._drivers.append(self._attach(self.application.endpoint.name, engine_address))
+        return self._drivers[-1]
+
+    def listen(self, listener: Callable[[Membership], None]) -> None:
+        self._listeners.append(listener)
+
+    def renew(self, epoch: int) -> None:
+        with suppress(TreadleError):  # whoever needs the epoch times out, and asks again
+            self._control.submit(lambda controller: controller.renew(self.application.name, epoch))
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        for driver in self._drivers:
+            driver.close()
+        name, rank = self.application.name, self.application.rank
+        with suppress(TreadleError):  # the controller is stopped, or the rank is another's now
+            self._control.controller.roster(name).seat(rank, self.application.ticket)
+            self._control.submit(lambda controller: controller.leave(name, rank))
+
+    def hear(self, roster: Roster | None) -> None:
+        """Take the job's roster, as of the writes that the switches have confirmed."""
+        request = self.application
+        try:
+            if not roster:
+                raise NotFoundError(f"job {request.name} has ended")
+            roster.seat(request.rank, request.ticket)
+        except NotFoundError as error:
+            self._failure = error
+        else:
+            if not roster.job or (self._membership and self._membership.job == roster.job):
+                return
+            self._membership = self._control.controller.membership(roster.job, request.rank)
+            for listener in self._listeners:
+                listener(self._membership)
+        for driver in self._drivers:
+            driver.notify()
+
+
+class Sessions:
+    """Seats ranks, and tells each of its job's changes once the switches have them."""
+
+    def __init__(self, control: ControlPlane, attach: Callable[[str, int], VirtualDriver]) -> None:
+        self._control, self._attach = control, attach
+        self._open: list[VirtualSession] = []
+        self._tickets = itertools.count()
+        self._epoch, self._jobs = 0, 0
+        control.settled_listeners.append(self._news_of)
+
+    def open(
+        self, name: str, ranks: Mapping[int, Endpoint], world_size: int, options: Mapping[str, int]
+    ) -> list[VirtualSession]:
+        """Join as each of `ranks`, and run until the switches have the job."""
+        opened = []
+        try:
+            for rank, endpoint in ranks.items():
+                ticket = f"ticket{next(self._tickets)}"
+                request = Application(name, rank, world_size, endpoint, ticket, options)
+                session = VirtualSession(self._control, request, self._attach)
+                self._control.submit(partial(self._seat, session))
+                opened.append(session)
+        except TreadleError:
+            for session in opened:
+                session.close()
+            raise
+        self._control.change(lambda _: [])
+        return opened
+
+    def _seat(self, session: VirtualSession, controller: Controller) -> Rollout:
+        writes = controller.join(session.application)
+        self._open.append(session)
+        return writes
+
+    def _news_of(self, controller: Controller) -> Action:
+        rosters = controller.rosters
+        if controller.epoch == self._epoch and len(rosters) == self._jobs:
+            return lambda: None
+        self._epoch, self._jobs = controller.epoch, len(rosters)
+        self._open = [session for session in self._open if not session.closed]
+        sessions = list(self._open)
+
+        def tell() -> None:
+            for session in sessions:
+                if not session.closed:
+                    session.hear(rosters.get(session.application.name))
+
+        return tell

@@ -1,0 +1,74 @@
+"""How long a flow takes on an idle fabric, worked out on paper. Slowdown is measured against it."""
+
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from treadle_controller.fabric import Fabric, Link
+from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES
+
+DATA_HEADER_BYTES = 58
+"""Ethernet, IPv4, UDP, BTH and ICRC."""
+ACK_BYTES = 62
+
+
+class _Hop(NamedTuple):
+    ns_per_byte: float
+    delay_ns: int
+
+
+_Path = tuple[_Hop, ...]
+
+
+class IdleFabric:
+    """Store-and-forward times along the best of the shortest paths."""
+
+    def __init__(self, fabric: Fabric, payload_bytes: int) -> None:
+        self._fabric, self._payload_bytes = fabric, payload_bytes
+        self._paths_from = cache(self._search)
+
+    def completion_ns(self, source: str, destination: str, size_bytes: int) -> float:
+        """Return the time from a message's start until its sender has the last ACK."""
+        first, last = self._fabric.endpoints[source], self._fabric.endpoints[destination]
+        between = self._paths_from(first.switch)[last.switch]
+        return self._along((_hop(first.link), *between, _hop(last.link)), size_bytes)
+
+    @cached_property
+    def longest_round_trip_ns(self) -> int:
+        """The time of one full packet and its ACK, between the hosts that are farthest apart."""
+        hosts = {(each.switch, _hop(each.link)) for each in self._fabric.endpoints.values()}
+        paths = {(a, *self._paths_from(one)[other], b) for one, a in hosts for other, b in hosts}
+        return round(max(self._along(path, self._payload_bytes) for path in paths))
+
+    def _along(self, path: _Path, size_bytes: int) -> float:
+        full_packets, rest = divmod(size_bytes - 1, self._payload_bytes)
+        full = self._payload_bytes + DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES
+        last = (rest + 4) // 4 * 4 + DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES
+        crossing = slowest = sent_ns = 0.0
+        for ns_per_byte, _ in path:
+            # The last packet starts on a hop once it has come, and the full ones have all left.
+            crossing, slowest = crossing + ns_per_byte, max(slowest, ns_per_byte)
+            others_ns = full * (crossing + (full_packets - 1) * slowest) if full_packets else 0
+            sent_ns = max(sent_ns, others_ns) + last * ns_per_byte
+        ack_ns = (ACK_BYTES + LINE_OVERHEAD_BYTES) * crossing
+        return sent_ns + ack_ns + 2 * sum(hop.delay_ns for hop in path)
+
+    def _search(self, start: str) -> dict[str, _Path]:
+        paths: dict[str, _Path] = {start: ()}
+        level = dict(paths)
+        while level:
+            options: dict[str, set[_Path]] = {}
+            for switch, path in level.items():
+                for port in self._fabric.switches[switch].fabric_ports:
+                    if port.peer.node not in paths:
+                        options.setdefault(port.peer.node, set()).add((*path, _hop(port.link)))
+            level = {name: min(each, key=_quality) for name, each in options.items()}
+            paths |= level
+        return paths
+
+
+def _hop(link: Link) -> _Hop:
+    return _Hop(8e9 / link.rate_bps, link.delay_ns)
+
+
+def _quality(path: _Path) -> tuple[float, int, _Path]:
+    return max(hop.ns_per_byte for hop in path), sum(hop.delay_ns for hop in path), path

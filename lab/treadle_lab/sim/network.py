@@ -1,0 +1,307 @@
+"""A fabric in virtual time: the compiled P4 on every switch, loaded with the controller's plan."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import treadle_switch
+from treadle_controller.fabric import End, Fabric, Link
+from treadle_controller.mechanisms import MECHANISMS
+from treadle_controller.state import Mechanism, State
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import VIRTUAL, Profile
+from treadle_core.program import Program, treadle_program
+from treadle_core.wire.base import Queue
+from treadle_host import Job
+from treadle_lab.sim.clock import Clock
+from treadle_lab.sim.control import ControlPlane
+from treadle_lab.sim.hosts import Sessions, VirtualDriver, VirtualSession
+from treadle_lab.sim.library import library
+from treadle_lab.sim.settings import SwitchSettings, largest_frame_bytes
+from treadle_lab.sim.watchdog import check_for_deadlock
+from treadle_lab.sim.wires import Counters, Faults, Frame, Wire
+
+WRITE_DELAY_NS = 500_000
+"""A P4Runtime write takes BMv2 0.35 to 0.6 ms."""
+UNCABLED_NS = 500
+"""A packet's time on a port with no cable, such as one that recirculates it."""
+ROOT_BYTES, ROOT_GRACE_NS = 5000, 10_000
+"""See `c/judge.c`. No marking threshold in use is lower, and the grace is about a round trip."""
+
+_TIER_NAMES = ("host", "leaf", "spine", "core")
+
+
+class Network:
+    """A network whose clock runs only while something waits for it.
+
+    `state` sets further fields of the controller's `State`, such as `watches`.
+    """
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        *,
+        seed: int = 1,
+        settings: SwitchSettings | None = None,
+        profile: Profile = VIRTUAL,
+        program: Program | None = None,
+        mechanisms: Sequence[Mechanism] = MECHANISMS,
+        write_delay_ns: int = WRITE_DELAY_NS,
+        traceable: bool = False,
+        **state: Any,
+    ) -> None:
+        self.fabric = fabric
+        self.settings = settings or SwitchSettings()
+        self.program = program or treadle_program()
+        self.on_traced_pass: Callable[[str], object] = lambda _: None
+        self.on_traced_departure: Callable[[Wire, Queue, int, int, bool], object] = lambda *_: None
+        """Gets the wire, the queue, the bytes left in it, the wait, and whether P4 marked it."""
+        shared = {
+            name: self.settings.shared_bytes(fabric, s) for name, s in fabric.switches.items()
+        }
+        first = State(fabric, _with_probes_that_fit(profile, fabric), **state)
+
+        self._ffi, self._lib = library()
+        self._observer = self._make_observer()
+        self.sim = self._new_sim(first, seed)
+        """The `struct sim *`."""
+        self.clock = Clock(self.sim)
+        options = treadle_switch.Options(
+            cpu_port=profile.cpu_port, priority_queues=len(Queue), nanoseconds=True, trace=traceable
+        )
+        self.switches = {
+            name: self._new_switch(replace(options, seed=hash((seed, switch.id)) % 2**64))
+            for name, switch in fabric.switches.items()
+        }
+        self._nodes: dict[str, int] = {}
+        for name, switch in self.switches.items():
+            pipeline = self._ffi.cast("void *", switch.address)
+            self._nodes[name] = _added(self._lib.sim_add_switch(self.sim, pipeline, shared[name]))
+        self._switch_names = list(self._nodes)
+        for host in fabric.hosts:
+            self._nodes[host] = _added(self._lib.sim_add_host(self.sim))
+        self.wires = [wire for link in fabric.links for wire in self._cable(link)]
+        """Both directions of every link."""
+        self.wire_from: Mapping[End, Wire] = {wire.source: wire for wire in self.wires}
+        self._cut: set[Link] = set()
+        self._restarts: dict[str, int] = dict.fromkeys(self.switches, 0)
+
+        self.control = ControlPlane(
+            first,
+            self.program,
+            mechanisms,
+            self.switches,
+            self.clock,
+            self._packet_out,
+            write_delay_ns,
+        )
+        self._sessions = Sessions(self.control, self.attach)
+        stuck_ns = max(self.settings.watchdog, first.probe_period_ns)
+        self.clock.every(stuck_ns, partial(check_for_deadlock, self.sim, self.wires, stuck_ns))
+
+    # Hosts.
+
+    def attach(self, endpoint: str, engine_address: int) -> VirtualDriver:
+        """Start a `struct engine` on an endpoint. Keep it alive until its driver is closed."""
+        return VirtualDriver(self.sim, self.clock, self._uplink(endpoint).index, engine_address)
+
+    def send(self, endpoint: str, frame: bytes) -> None:
+        """Send one frame from an endpoint, with no engine."""
+        uplink = self._uplink(endpoint)
+        if len(frame) > largest_frame_bytes(self.fabric, uplink.link):
+            raise TreadleError(f"a frame of {len(frame)} bytes exceeds the MTU, {self.fabric.mtu}")
+        self._lib.sim_send(self.sim, uplink.index, frame, len(frame))
+
+    def join(self, name: str, endpoints: Iterable[str], **options: int) -> list[Job]:
+        """Form a job through the controller, and return each rank's `treadle_host.Job`."""
+        return [Job(session) for session in self.sessions(name, endpoints, **options)]
+
+    def sessions(self, name: str, endpoints: Iterable[str], **options: int) -> list[VirtualSession]:
+        """Like `join`, but return each rank's bare session."""
+        ranks = dict(enumerate(map(self.fabric.endpoint, endpoints)))
+        return self._sessions.open(name, ranks, len(ranks), options)
+
+    def rejoin(self, name: str, rank: int, endpoint: str) -> VirtualSession:
+        """Take a rank of a running job, as a process that has restarted does."""
+        roster = self.control.controller.roster(name)
+        ranks = {rank: self.fabric.endpoint(endpoint)}
+        return self._sessions.open(name, ranks, roster.world_size, roster.options)[0]
+
+    # Faults. For a set time, use `clock.at`.
+
+    def between(self, source: str, target: str) -> list[Wire]:
+        """Return the wires from one node to another, each given as `NODE` or `NODE:PORT`."""
+        links = self.fabric.links_between(source, target)
+        ends = [end for link in links for end in (link.a, link.b)]
+        return [self.wire_from[end] for end in ends if source in (end.node, str(end))]
+
+    def set_faults(self, faults: Faults, one: str | None = None, other: str | None = None) -> None:
+        """Replace the faults on both directions of the links between two nodes, or of all links."""
+        named = self.between(one, other) + self.between(other, one) if one and other else None
+        for wire in named or self.wires:
+            wire.set_faults(faults)
+
+    def set_carrier(self, one: str, other: str, *, up: bool) -> None:
+        """Cut or mend the links between two nodes. Both ends notice at once."""
+        links = self.fabric.links_between(one, other)
+        self._cut = self._cut.difference(links) if up else self._cut.union(links)
+        self._update_carriers(links)
+
+    def restart(self, switch: str, down_ns: int = 0) -> None:
+        """Restart a switch: its queues, tables and registers are wiped, and its links are down for
+        `down_ns`. The controller then programs it again, and moves every job's epoch."""
+        links = [port.link for port in self.fabric.switch(switch).ports]
+        self._restarts[switch] += 1
+        if down_ns:
+            self._update_carriers(links)
+        self._lib.sim_flush(self.sim, self._nodes[switch])
+        self.switches[switch].reset()
+        self.control.on_switch_down(switch)
+
+        def come_up() -> None:
+            self._restarts[switch] -= 1
+            if not self._restarts[switch]:
+                self._update_carriers(links)
+                self.control.on_switch_up(switch)
+
+        if down_ns:
+            self.clock.after(down_ns, come_up)
+        else:
+            come_up()
+
+    # Results.
+
+    def counters(self) -> NDArray[np.uint64]:
+        """Return a row for each of `wires`, and a column for each field of `Counters`."""
+        table = np.empty((len(self.wires), len(Counters._fields)), np.uint64)
+        rows = self._ffi.from_buffer("struct sim_counters[]", table)
+        self._lib.sim_read_counters(self.sim, 0, len(self.wires), rows)
+        return table
+
+    def totals(self) -> Counters:
+        """Return the sum of all wires' counters."""
+        return Counters(*self.counters().sum(axis=0).tolist())
+
+    def by_link_class(self) -> dict[str, Counters]:
+        """Return the sum of the counters for each class of wire, such as `leaf-spine`."""
+        table, classes = self.counters(), np.array([wire.link_class for wire in self.wires])
+        return {
+            name: Counters(*table[classes == name].sum(axis=0).tolist())
+            for name in dict.fromkeys(classes.tolist())
+        }
+
+    @property
+    def traversals(self) -> int:
+        """How many frames have come to a switch over a link."""
+        return int(self._lib.sim_traversals(self.sim))
+
+    # Building.
+
+    def _new_sim(self, state: State, seed: int) -> Any:
+        profile, settings = state.profile, self.settings
+        config = {
+            "seed": seed % 2**64,
+            "observer": self._observer,
+            "cpu_port": profile.cpu_port,
+            "event_port": profile.event_port,
+            "cell_bytes": profile.cell_bytes,
+            "tick_ns": state.probe_period_ns,
+            "uncabled_ns": UNCABLED_NS,
+            "weights": profile.queue_weights,
+            "lossless_queues": sum(1 << queue for queue in settings.lossless_queues),
+            "host_queue": Queue.DATA,
+            "pause_alpha": settings.pause_alpha,
+            "drop_alpha": settings.drop_alpha,
+            "resume_bytes": 2 * self.fabric.mtu,
+            "root_bytes": max(ROOT_BYTES, self.fabric.mtu),
+            "root_grace_ns": ROOT_GRACE_NS,
+        }
+        if not (sim := self._lib.sim_new(self._ffi.new("struct sim_config *", config))):
+            raise MemoryError
+        return self._ffi.gc(sim, self._free)
+
+    def _free(self, sim: Any) -> None:
+        """As a method, this keeps the switches and callbacks alive for as long as `sim` is."""
+        self._lib.sim_free(sim)
+
+    def _new_switch(self, options: treadle_switch.Options) -> treadle_switch.Switch:
+        switch = treadle_switch.Switch(options)
+        switch.load(self.program.json, self.program.p4info)
+        return switch
+
+    def _cable(self, link: Link) -> list[Wire]:
+        wires = []
+        sizes = link.rate_bps, link.delay_ns, self.settings.headroom_bytes(self.fabric, link)
+        for source, target in ((link.a, link.b), (link.b, link.a)):
+            index = self._lib.sim_add_port(self.sim, self._nodes[source.node], source.port, *sizes)
+            link_class = f"{self._tier_name(source.node)}-{self._tier_name(target.node)}"
+            wires.append(Wire(link, source, target, link_class, _added(index), self.sim))
+        self._lib.sim_connect(self.sim, *(wire.index for wire in wires))
+        return wires
+
+    def _tier_name(self, node: str) -> str:
+        tier = self.fabric.switches[node].tier if node in self.fabric.switches else 0
+        return _TIER_NAMES[tier] if tier < len(_TIER_NAMES) else f"tier{tier}"
+
+    def _uplink(self, endpoint: str) -> Wire:
+        return self.wire_from[self.fabric.endpoint(endpoint).link.a]
+
+    def _update_carriers(self, links: Iterable[Link]) -> None:
+        for link in links:
+            restarting = self._restarts.get(link.a.node) or self._restarts.get(link.b.node)
+            up = link not in self._cut and not restarting
+            self._lib.sim_set_carrier(self.sim, self.wire_from[link.a].index, up)
+
+    def _packet_out(self, switch: str, packet: bytes) -> None:
+        self._lib.sim_packet_out(self.sim, self._nodes[switch], packet, len(packet))
+
+    # Calls from C.
+
+    def _make_observer(self) -> dict[str, Any]:
+        def raise_later(_kind: object, error: BaseException, _traceback: object) -> None:
+            def raise_it() -> None:
+                raise error
+
+            self.clock.soon(raise_it)
+
+        types = dict(self._ffi.typeof("struct sim_observer").fields)
+        return {
+            name: self._ffi.callback(field.type, getattr(self, f"_{name}"), onerror=raise_later)
+            for name, field in types.items()
+        }
+
+    def _on_tap(self, port: int, data: Any, stored: int, length: int, time_ns: int) -> bool:
+        frame = Frame(time_ns, self._ffi.buffer(data, stored)[:], length)
+        verdicts = [tap(frame) for tap in self.wires[port].taps]
+        return False not in verdicts
+
+    def _on_packet_in(self, node: int, data: Any, stored: int, length: int) -> None:
+        packet = self._ffi.buffer(data, stored)[:].ljust(length, b"\0")
+        self.clock.soon(partial(self.control.on_packet_in, self._switch_names[node], packet))
+
+    def _on_traced_pass(self, node: int) -> None:
+        self.on_traced_pass(self._switch_names[node])
+
+    def _on_traced_departure(
+        self, port: int, queue: int, depth_bytes: int, waited_ns: int, marked: bool
+    ) -> None:
+        self.on_traced_departure(self.wires[port], Queue(queue), depth_bytes, waited_ns, marked)
+
+
+def _added(index: int) -> int:
+    if index < 0:
+        raise MemoryError
+    return index
+
+
+def _with_probes_that_fit(profile: Profile, fabric: Fabric) -> Profile:
+    """Lengthen the probe period on slow or long links, where a probe would seem lost."""
+    crossing_ns = max(
+        link.delay_ns + 8 * 10**9 * largest_frame_bytes(fabric, link) // link.rate_bps
+        for link in fabric.links
+    )
+    return replace(profile, probe_period_ns=max(profile.probe_period_ns, 4 * crossing_ns))

@@ -1,0 +1,79 @@
+"""A report in one HTML file, with no script and nothing to fetch."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from treadle_core.units import format_duration
+from treadle_lab.sim.plots import bar_plot, run_plots, slowdown_curve, slowdown_plot
+from treadle_lab.sim.results import Result
+from treadle_lab.sim.tables import Summary, Table, case_values, headline, run_tables, sweep_tables
+
+_MOST_CURVES = 10
+"""There are no more colours."""
+
+
+def run_report(result: Result, scenario_text: str) -> str:
+    """Return the page for one run."""
+    summary = result.summary()
+    return _page(
+        result.name, [headline(summary)], run_tables(summary), run_plots(result), scenario_text
+    )
+
+
+def sweep_report(results: Sequence[Result], runs: Sequence[Summary], scenario_text: str) -> str:
+    """Return the page that compares the runs of a sweep."""
+    labels = [", ".join(case_values(run)) for run in runs]
+    flows = [result.by_workload() for result in results]
+    plots = []
+    for name in dict.fromkeys(name for each in flows for name in each):
+        parts = [run["workloads"].get(name) for run in runs]
+        times_ns = [(part and part["completion_ns"]["p99"]) or 0 for part in parts]
+        plots.append(
+            bar_plot(f"{name}: p99 completion time", labels, {"": times_ns}, format_duration)
+        )
+        curves = {
+            label: slowdown_curve(each.get(name, ()))
+            for label, each in zip(labels, flows, strict=True)
+        }
+        if len(curves) <= _MOST_CURVES and any(len(sizes) > 1 for sizes, _, _ in curves.values()):
+            plots.append(slowdown_plot(f"{name}: p99 slowdown, and the median dashed", curves))
+    false = [run["total"]["false_marks"] for run in runs]
+    true = [run["total"]["marks"] - run["total"]["false_marks"] for run in runs]
+    pauses = [result.totals.pauses for result in results]
+    plots.append(bar_plot("Marks", labels, {"true": true, "false": false}, "{:,.0f}".format))
+    plots.append(bar_plot("Pauses", labels, {"": pauses}, "{:,.0f}".format))
+    notes = [f"{len(runs)} runs, by {', '.join(runs[0]['case'])}."]
+    notes += [
+        f"{label}: {result.cause}"
+        for label, result in zip(labels, results, strict=True)
+        if not result.succeeded
+    ]
+    return _page(results[0].name, notes, sweep_tables(runs), plots, scenario_text)
+
+
+def _page(
+    title: str, notes: Iterable[str], tables: Iterable[Table], plots: Iterable[str], scenario: str
+) -> str:
+    return Template(files(__package__).joinpath("report.html").read_text()).substitute(
+        title=escape(title),
+        notes="\n".join(f"<p>{escape(note)}</p>" for note in notes),
+        tables="\n".join(map(_table, tables)),
+        plots="\n".join(f"<figure>{plot}</figure>" for plot in plots),
+        scenario=escape(scenario),
+    )
+
+
+def _table(table: Table) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        starts = (
+            f"<{tag} class=label>" if i < table.labels else f"<{tag}>" for i in range(len(cells))
+        )
+        shown = (
+            f"{start}{escape(cell)}</{tag}>" for start, cell in zip(starts, cells, strict=True)
+        )
+        return f"<tr>{''.join(shown)}</tr>"
+
+    rows = "\n".join([row(table.headings, "th"), *(row(cells, "td") for cells in table.rows)])
+    return f"<section><h2>{escape(table.title)}</h2>\n<table>\n{rows}\n</table></section>"

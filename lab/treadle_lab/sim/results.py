@@ -1,0 +1,167 @@
+"""What a run found, and its forms as JSON and CSV. The same seed gives the same bytes."""
+
+import csv
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from itertools import pairwise
+from typing import Any, TextIO
+
+import numpy as np
+
+from treadle_core.units import format_size
+from treadle_lab.sim.series import Series
+from treadle_lab.sim.traffic import FlowResult
+from treadle_lab.sim.wires import Counters
+
+SIZE_EDGES_BYTES = (0, 3000, 10**4, 10**5, 10**6, 10**7)
+"""A class of sizes goes from one edge to just under the next."""
+_BUSIEST_SHOWN = 5
+_FLOW_SUMS = ("marks", "false_marks", "cnps", "resent_packets", "reordered_packets", "timeouts")
+
+
+class Ending(StrEnum):
+    """Why a run ended."""
+
+    COMPLETE = "complete"
+    LIMIT = "limit"
+    """The scenario's own `limit` came first."""
+    FAILED = "failed"
+    """NICs gave up on some flows."""
+    STALLED = "stalled"
+    DEADLOCK = "deadlock"
+
+
+@dataclass(frozen=True)
+class WireResult:
+    """One direction of a link over a whole run."""
+
+    name: str
+    link_class: str
+    utilisation: float
+    counters: Counters
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run's results. It holds no network, so it can pass between processes."""
+
+    name: str
+    seed: int
+    ending: Ending
+    cause: str
+    """The ending, as a sentence."""
+    duration_ns: int
+    traversals: int
+    flows: Sequence[FlowResult]
+    wires: Sequence[WireResult]
+    pipeline_drops: Mapping[str, int]
+    """Packets that the P4 dropped, by reason."""
+    series: Series
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether the run ended as its scenario meant it to."""
+        return self.ending in (Ending.COMPLETE, Ending.LIMIT)
+
+    @property
+    def totals(self) -> Counters:
+        """The counters of all wires."""
+        return _sum(wire.counters for wire in self.wires)
+
+    def by_workload(self) -> dict[str, list[FlowResult]]:
+        """Return each workload's flows."""
+        found: dict[str, list[FlowResult]] = {}
+        for flow in self.flows:
+            found.setdefault(flow.workload, []).append(flow)
+        return found
+
+    def summary(self) -> dict[str, Any]:
+        """Return the results as JSON data."""
+        classes: dict[str, list[WireResult]] = {}
+        for wire in self.wires:
+            classes.setdefault(wire.link_class, []).append(wire)
+        busiest = sorted(self.wires, key=lambda wire: -wire.utilisation)[:_BUSIEST_SHOWN]
+        return {
+            "name": self.name,
+            "seed": self.seed,
+            "ending": self.ending.value,
+            "cause": self.cause,
+            "duration_ns": self.duration_ns,
+            "traversals": self.traversals,
+            "total": self._flow_summary(self.flows),
+            "workloads": {
+                name: self._flow_summary(flows) | {"sizes": _by_size(flows)}
+                for name, flows in self.by_workload().items()
+            },
+            "links": {name: self._link_summary(wires) for name, wires in classes.items()},
+            "busiest_links": {wire.name: self._link_summary([wire]) for wire in busiest},
+            "pipeline_drops": dict(self.pipeline_drops),
+        }
+
+    def write_csv(self, file: TextIO) -> None:
+        """Write a line for each flow."""
+        names = [field.name for field in fields(FlowResult)]
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*names, "slowdown"])
+        for flow in self.flows:
+            cells = [_as_cell(getattr(flow, name)) for name in names]
+            writer.writerow([*cells, flow.slowdown and f"{flow.slowdown:.4f}"])
+
+    def _flow_summary(self, flows: Sequence[FlowResult]) -> dict[str, Any]:
+        done = [flow for flow in flows if flow.completion_ns is not None]
+        done_bytes = sum(flow.size_bytes for flow in done)
+        first_ns = min((flow.start_ns for flow in done), default=0)
+        last_ns = max((flow.start_ns + (flow.completion_ns or 0) for flow in done), default=1)
+        return {
+            **completion_times(flows),
+            "bytes": done_bytes,
+            "goodput_bps": round(8e9 * done_bytes / (last_ns - first_ns)),
+            **{name: sum(getattr(flow, name) for flow in flows) for name in _FLOW_SUMS},
+        }
+
+    def _link_summary(self, wires: Sequence[WireResult]) -> dict[str, Any]:
+        counters = _sum(wire.counters for wire in wires)
+        return {
+            "links": len(wires),
+            "utilisation": round(sum(wire.utilisation for wire in wires) / len(wires), 4),
+            "paused_share": round(counters.paused_ns / len(wires) / (self.duration_ns or 1), 4),
+            **counters._asdict(),
+        }
+
+
+def completion_times(flows: Sequence[FlowResult]) -> dict[str, Any]:
+    """Return the percentiles of completion time and of slowdown, among the flows that completed."""
+    done = [(flow.completion_ns, flow.slowdown) for flow in flows if flow.completion_ns is not None]
+    found: dict[str, Any] = {"flows": len(flows), "completed": len(done)}
+    for column, (name, digits) in enumerate((("completion_ns", None), ("slowdown", 3))):
+        values = np.array([row[column] for row in done], float)
+        found[name] = {
+            label: round(float(np.percentile(values, percent)), digits) if done else None
+            for label, percent in (("p50", 50), ("p95", 95), ("p99", 99), ("max", 100))
+        }
+    return found
+
+
+def _by_size(flows: Sequence[FlowResult]) -> dict[str, Any]:
+    found = {}
+    for low, high in pairwise((*SIZE_EDGES_BYTES, float("inf"))):
+        if within := [flow for flow in flows if low <= flow.size_bytes < high]:
+            label = (
+                f"{format_size(low)} and up"
+                if high == float("inf")
+                else f"under {format_size(high)}"
+            )
+            found[label] = completion_times(within)
+    return found
+
+
+def _sum(counters: Iterable[Counters]) -> Counters:
+    rows = list(counters)
+    sums = Counters(*map(sum, zip(*rows, strict=True)))
+    return sums._replace(peak_bytes=max(row.peak_bytes for row in rows))
+
+
+def _as_cell(value: object) -> object:
+    """Keep a spreadsheet from running a workload's name as a formula."""
+    return f"'{value}" if isinstance(value, str) and value[:1] in "=+-@\t\r" else value

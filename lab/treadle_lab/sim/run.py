@@ -1,0 +1,156 @@
+"""Runs a scenario to its end."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from treadle_controller.mechanisms.congestion import HPCC_WATCH
+from treadle_core.p4runtime import p4r
+from treadle_core.units import format_duration
+from treadle_core.wire.base import DropReason
+from treadle_lab.sim.clock import StalledError
+from treadle_lab.sim.incidents import Incidents
+from treadle_lab.sim.network import Network
+from treadle_lab.sim.results import Ending, Result, WireResult
+from treadle_lab.sim.scenario import Scenario
+from treadle_lab.sim.series import Sampler
+from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES, MAX_TIME_NS
+from treadle_lab.sim.traffic import Traffic
+from treadle_lab.sim.watchdog import DeadlockError
+from treadle_lab.sim.wires import Counters
+
+_LEAST_PATIENCE_NS = 10**8
+_FLOWS_NAMED = 3
+
+
+def simulate(scenario: Scenario) -> Result:
+    """Run a scenario, and return its results however it ends."""
+    return Simulation(scenario).run()
+
+
+class Simulation:
+    """A scenario's network and traffic, ready to run. Taps and traces can be added first."""
+
+    def __init__(self, scenario: Scenario, *, traceable: bool = False) -> None:
+        self.scenario = scenario
+        setup, extensions = scenario.setup, scenario.extensions
+        self.network = Network(
+            scenario.fabric,
+            seed=setup.seed,
+            settings=setup.switch,
+            program=extensions.program,
+            mechanisms=extensions.mechanisms,
+            write_delay_ns=setup.controller.write_delay,
+            traceable=traceable,
+            watches=(HPCC_WATCH,) if setup.nic.chosen(extensions.algorithms).needs_int else (),
+        )
+        self.traffic = Traffic(self.network, setup.nic, setup.seed, extensions.algorithms)
+        self._sampler = Sampler(self.traffic)
+        self._last_seen: object = None
+
+    def run(self, on_step: Callable[[], object] = lambda: None) -> Result:
+        """Run to the end. `on_step` is called several times a second at least."""
+        setup, clock, traffic = self.scenario.setup, self.network.clock, self.traffic
+        clock.on_step = on_step
+        incidents = Incidents(self.network)
+        for incident in setup.faults:
+            incidents.schedule(incident)
+        traffic.play(self.scenario.schedule)
+        for workload, site in self.scenario.workloads.values():
+            workload.begin(site, traffic)
+        if not setup.controller.running:
+            self.network.control.stop()
+        clock.every(self._patience_ns, self._check_progress)
+
+        limit_ns = setup.limit or MAX_TIME_NS
+        clock.at(limit_ns, lambda: None)
+        try:
+            clock.run_until(lambda: traffic.is_over or clock.now_ns >= limit_ns, limit_ns)
+        except DeadlockError as error:
+            return self._result(Ending.DEADLOCK, str(error))
+        except StalledError as error:
+            return self._result(Ending.STALLED, str(error))
+        if failed := [flow.number for flow in traffic.flows if flow.failed]:
+            problem = f"NICs ran out of retries for {self._name_flows(failed)}"
+            return self._result(Ending.FAILED, f"{problem}; {self._losses()}")
+        if not traffic.is_over:
+            return self._result(
+                Ending.LIMIT, f"the limit came with {len(traffic.open):,} flows open"
+            )
+        return self._result(Ending.COMPLETE, "every flow completed")
+
+    @property
+    def _patience_ns(self) -> int:
+        """Long enough for a NIC to give up first, which says more."""
+        nic = self.scenario.setup.nic
+        return max(_LEAST_PATIENCE_NS, nic.timeout * (min(nic.retries, 16) + 2))
+
+    def _check_progress(self) -> None:
+        traffic = self.traffic
+        seen = len(traffic.flows), sum(nic.totals.acked_bytes for nic in traffic.nics.values())
+        if traffic.open and seen == self._last_seen:
+            raise StalledError(
+                f"no byte of {self._name_flows(list(traffic.open))} was acknowledged for "
+                f"{format_duration(self._patience_ns)}; {self._losses()}"
+            )
+        self._last_seen = seen
+
+    def _name_flows(self, numbers: list[int]) -> str:
+        flows = [self.traffic.flows[number - 1] for number in numbers[:_FLOWS_NAMED]]
+        named = ", ".join(f"flow {f.number} ({f.source} to {f.destination})" for f in flows)
+        return named + (f" and {len(numbers) - len(flows):,} more" if numbers[len(flows) :] else "")
+
+    def _losses(self) -> str:
+        """Say where packets went."""
+        places: Counter[str] = Counter()
+        for wire in self.network.wires:
+            counters = wire.counters
+            places[f"lost on {wire}"] = counters.lost
+            places[f"dropped by the queues of {wire.source}"] = counters.queue_drops
+        for (switch, reason), packets in self._pipeline_drops().items():
+            places[f"dropped by {switch} for {reason}"] = packets
+        if worst := (+places).most_common(_FLOWS_NAMED):
+            return "packets: " + ", ".join(f"{packets:,} {place}" for place, packets in worst)
+        wire = max(self.network.wires, key=lambda each: each.counters.paused_ns)
+        if paused_ns := wire.counters.paused_ns:
+            return f"no packet was lost, but {wire.source} was paused {format_duration(paused_ns)}"
+        return "no packet was lost or paused, so look at nic.timeout and the congestion control"
+
+    def _pipeline_drops(self) -> dict[tuple[str, str], int]:
+        counters = self.network.program.p4info.counters
+        ids = [each.preamble.id for each in counters if each.preamble.alias == "drops"]
+        queries = [p4r.Entity(counter_entry=p4r.CounterEntry(counter_id=each)) for each in ids]
+        names = {reason.value: reason.name.lower() for reason in DropReason}
+        found = {}
+        for name, switch in self.network.switches.items():
+            for entity in switch.read(queries):
+                reason, data = entity.counter_entry.index.index, entity.counter_entry.data
+                if data.packet_count and reason not in (DropReason.ABSORBED, DropReason.QUEUE_FULL):
+                    found[name, names.get(reason, f"reason {reason}")] = data.packet_count
+        return found
+
+    def _result(self, ending: Ending, cause: str) -> Result:
+        network, setup = self.network, self.scenario.setup
+        self.traffic.collect_marks()
+        series = self._sampler.finish()
+        duration_ns = network.clock.now_ns
+        wires = []
+        for wire, row in zip(network.wires, network.counters().tolist(), strict=True):
+            counters = Counters(*row)._replace(peak_bytes=int(self._sampler.peak_bytes[wire.index]))
+            sent_bits = 8 * (counters.bytes + LINE_OVERHEAD_BYTES * counters.packets)
+            utilisation = 1e9 * sent_bits / wire.link.rate_bps / (duration_ns or 1)
+            wires.append(WireResult(str(wire), wire.link_class, utilisation, counters))
+        drops: Counter[str] = Counter()
+        for (_, reason), packets in self._pipeline_drops().items():
+            drops[reason] += packets
+        return Result(
+            setup.name,
+            setup.seed,
+            ending,
+            cause,
+            duration_ns,
+            network.traversals,
+            self.traffic.flows,
+            wires,
+            dict(drops),
+            series,
+        )

@@ -1,0 +1,222 @@
+"""Scenario files: a fabric, its switches and NICs, its traffic and its faults."""
+
+import copy
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, Field, create_model
+
+from treadle_controller.fabric import Fabric, FabricSpec, build_fabric, load_fabric
+from treadle_controller.mechanisms.congestion import HPCC_WATCH
+from treadle_core.documents import Document, FieldError, Location, Section, read_document
+from treadle_core.errors import TreadleError
+from treadle_core.wire.base import ETHERNET
+from treadle_core.wire.telemetry import INT_FIXED_BYTES, hop_layout
+from treadle_host.roce import NicSettings
+from treadle_lab.sim.extensions import Extensions
+from treadle_lab.sim.ideal import DATA_HEADER_BYTES
+from treadle_lab.sim.incidents import Incident
+from treadle_lab.sim.network import WRITE_DELAY_NS
+from treadle_lab.sim.settings import SwitchSettings, Time
+from treadle_lab.sim.workloads import MAX_FLOWS, Flow, Site, Workload
+
+FORMAT_VERSION = 1
+
+
+def _version(version: int) -> int:
+    if version != FORMAT_VERSION:
+        raise ValueError(f"this Treadle reads version {FORMAT_VERSION}, not {version}: upgrade it")
+    return version
+
+
+class ControllerModel(Section):
+    """The controller's part in a run, after it has programmed the switches."""
+
+    running: bool = True
+    write_delay: Time = WRITE_DELAY_NS
+
+
+class Setup(Section):
+    """All of a scenario but its fabric and its traffic."""
+
+    version: Annotated[int, AfterValidator(_version)] = FORMAT_VERSION
+    name: str = "scenario"
+    seed: Annotated[int, Field(ge=0, lt=2**64)] = 1
+    switch: SwitchSettings = SwitchSettings()
+    nic: NicSettings = NicSettings()
+    controller: ControllerModel = ControllerModel()
+    faults: tuple[Incident, ...] = ()
+    limit: Annotated[Time, Field(gt=0)] | None = None
+    """When to stop, if flows are still under way."""
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A scenario that has been checked, with its flows drawn."""
+
+    setup: Setup
+    fabric: Fabric
+    extensions: Extensions
+    workloads: Mapping[str, tuple[Workload, Site]]
+    schedule: Sequence[tuple[str, Flow]]
+    """The flows that are known beforehand, in order of start, with their workloads' names."""
+
+
+def load_scenario(
+    path: Path, changes: Mapping[str, Any] | None = None, extensions: Extensions | None = None
+) -> Scenario:
+    """Read a scenario file, or raise an error that gives the line and a likely fix.
+
+    `changes` replaces values by dotted key, such as `nic.algorithm` or `traffic.0.incast.size`.
+    """
+    return read_scenario(read_document(path), changes, extensions)
+
+
+def read_scenario(
+    document: Document,
+    changes: Mapping[str, Any] | None = None,
+    extensions: Extensions | None = None,
+) -> Scenario:
+    """Like `load_scenario`, for a document that has been read."""
+    extensions = extensions or Extensions()
+    try:
+        document = _changed(document, changes or {})
+        fabric_is_named = isinstance(document.data, dict) and _names_a_file(document.data)
+        file = document.validate(_file_model(tuple(extensions.workloads), fabric_is_named))
+        return _scenario(file, document.path.parent, extensions)
+    except FieldError as error:
+        raise document.locate(error) from None
+
+
+def _names_a_file(data: Mapping[str, Any]) -> bool:
+    return isinstance(data.get("fabric"), str)
+
+
+@cache
+def _file_model(workloads: tuple[type[Workload], ...], fabric_is_named: bool) -> type[Setup]:
+    kinds: dict[str, Any] = {
+        f"kind{index}": (workload | None, Field(None, alias=workload.kind))
+        for index, workload in enumerate(workloads)
+    }
+    item = create_model("TrafficItem", __base__=Section, **kinds)
+    return create_model(
+        "ScenarioFile",
+        __base__=Setup,
+        fabric=(str if fabric_is_named else FabricSpec, ...),
+        traffic=(tuple[item, ...], ...),  # type: ignore[valid-type]
+        sweep=(Any, None),  # sweep.py reads it
+    )
+
+
+def _changed(document: Document, changes: Mapping[str, Any]) -> Document:
+    if not changes or not isinstance(document.data, dict):
+        return document
+    data = _unaliased(document.data)
+    for key, value in changes.items():
+        if key.startswith("fabric.") and _names_a_file(data):
+            data["fabric"] = _unaliased(read_document(document.path.parent / data["fabric"]).data)
+        *parents, last = key.split(".")
+        holder = data
+        for step in parents:
+            index = _index(holder, step, key)
+            if isinstance(holder, dict) and holder.get(index) is None:
+                holder[index] = {}
+            holder = holder[index]
+        holder[_index(holder, last, key)] = copy.deepcopy(value)
+    return replace(document, data=data)
+
+
+def _unaliased(value: Any) -> Any:
+    """Copy data, so that a change to one use of a YAML anchor leaves the others alone."""
+    if isinstance(value, dict):
+        return {key: _unaliased(each) for key, each in value.items()}
+    return [_unaliased(each) for each in value] if isinstance(value, list) else value
+
+
+def _index(holder: object, step: str, key: str) -> Any:
+    if isinstance(holder, dict):
+        return step
+    if not isinstance(holder, list):
+        raise TreadleError(f"cannot set {key}: what comes before {step!r} is a single value")
+    if not (step.isdecimal() and int(step) < len(holder)):
+        raise TreadleError(f"cannot set {key}: {step!r} must be from 0 to {len(holder) - 1}")
+    return int(step)
+
+
+@contextmanager
+def _within(*place: str | int) -> Iterator[None]:
+    """Move any error to a place in the scenario."""
+    try:
+        yield
+    except FieldError as error:
+        raise FieldError((*place, *error.location), error.problem) from None
+    except TreadleError as error:
+        raise FieldError(place, str(error)) from None
+
+
+def _scenario(file: Any, folder: Path, extensions: Extensions) -> Scenario:
+    setup = Setup(**{name: getattr(file, name) for name in Setup.model_fields})
+    with _within("fabric"):
+        named = isinstance(file.fabric, str)
+        fabric = load_fabric(folder / file.fabric) if named else build_fabric(file.fabric)
+    _check(setup, fabric, extensions)
+
+    workloads: dict[str, tuple[Workload, Site]] = {}
+    flows: dict[str, list[Flow]] = {}
+    for place, workload in _workloads(file.traffic):
+        name = workload.name or workload.kind
+        if name in workloads:
+            raise FieldError(place, f"another workload is named {name!r}: give this one a `name`")
+        random = np.random.default_rng([setup.seed, zlib.crc32(name.encode())])
+        site = Site(fabric, random, folder, dict(flows))
+        workloads[name] = workload, site
+        with _within(*place):
+            flows[name] = [_checked(flow, workload, site) for flow in workload.flows(site)]
+    schedule = [(name, flow) for name, each in flows.items() for flow in each]
+    if len(schedule) > MAX_FLOWS:
+        raise FieldError(("traffic",), f"there are more than {MAX_FLOWS:,} flows, the limit")
+    schedule.sort(key=lambda item: item[1].start_ns)
+    return Scenario(setup, fabric, extensions, workloads, schedule)
+
+
+def _workloads(items: Sequence[Section]) -> Iterator[tuple[Location, Workload]]:
+    if not items:
+        raise FieldError(("traffic",), "list a workload, such as `- permutation: {size: 1 MB}`")
+    for index, item in enumerate(items):
+        found = [workload for _, workload in item if workload]
+        if len(found) != 1:
+            problem = "an item is one workload, with its settings indented under it"
+            raise FieldError(("traffic", index), problem)
+        yield ("traffic", index, found[0].kind), found[0]
+
+
+def _checked(flow: Flow, workload: Workload, site: Site) -> Flow:
+    source, destination = site.endpoint(flow.source, ()), site.endpoint(flow.destination, ())
+    if source == destination or flow.size_bytes < 1 or flow.start_ns < 0:
+        raise TreadleError(f"this flow is impossible: {flow}")
+    return Flow(source, destination, int(flow.size_bytes), workload.start + int(flow.start_ns))
+
+
+def _check(setup: Setup, fabric: Fabric, extensions: Extensions) -> None:
+    for switch in fabric.switches.values():
+        setup.switch.shared_bytes(fabric, switch)
+    known = setup.nic.algorithm in extensions.algorithms
+    with _within("nic", "parameters" if known else "algorithm"):
+        needs_int = setup.nic.chosen(extensions.algorithms).needs_int
+    packet_bytes = setup.nic.payload + DATA_HEADER_BYTES - ETHERNET.size
+    if needs_int:
+        hop = hop_layout(HPCC_WATCH.instructions, HPCC_WATCH.domain_instructions)
+        packet_bytes += INT_FIXED_BYTES + (2 * fabric.tiers - 1) * hop.size
+    if packet_bytes > fabric.mtu:
+        size = f"{packet_bytes} bytes{' with INT' if needs_int else ''}"
+        problem = f"its packets have {size}, but the fabric's mtu is {fabric.mtu}"
+        raise FieldError(("nic", "payload"), problem)
+    for index, incident in enumerate(setup.faults):
+        with _within("faults", index):
+            incident.check(fabric)

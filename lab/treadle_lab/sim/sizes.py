@@ -1,0 +1,192 @@
+"""Flow-size distributions: the published ones, and a reader for users' files."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treadle_core.documents import read_text
+from treadle_core.errors import TreadleError
+from treadle_core.units import parse_size_bytes
+
+MAX_FLOW_BYTES = 10**12
+
+
+@dataclass(frozen=True)
+class SizeDistribution:
+    """Points of a cumulative distribution. Sizes are uniform between two points."""
+
+    sizes_bytes: tuple[int, ...]
+    shares: tuple[float, ...]
+    """Of the flows, up to each size. The last is 1."""
+
+    @property
+    def mean_bytes(self) -> float:
+        """The mean size."""
+        points = [(self.sizes_bytes[0], 0.0), *zip(self.sizes_bytes, self.shares, strict=True)]
+        return sum((low + high) / 2 * (b - a) for (low, a), (high, b) in pairwise(points))
+
+    def sample(self, random: np.random.Generator, count: int) -> NDArray[np.int64]:
+        """Return `count` sizes, each of a byte or more."""
+        sizes = np.interp(random.random(count), self.shares, self.sizes_bytes)
+        return np.maximum(1, sizes.round()).astype(np.int64)
+
+
+def _from_percent(points: dict[int, float]) -> SizeDistribution:
+    return SizeDistribution(tuple(points), tuple(percent / 100 for percent in points.values()))
+
+
+# The points that HPCC's evaluation (Li et al., SIGCOMM 2019) uses.
+# fmt: off
+PUBLISHED = {
+    # Measured for DCTCP (Alizadeh et al., 2010).
+    "websearch": _from_percent({
+        0: 0, 10_000: 15, 20_000: 20, 30_000: 30, 50_000: 40, 80_000: 53, 200_000: 60,
+        1_000_000: 70, 2_000_000: 80, 5_000_000: 90, 10_000_000: 97, 30_000_000: 100,
+    }),
+    # Measured at Facebook (Roy et al., 2015).
+    "hadoop": _from_percent({
+        0: 0, 100: 1, 200: 2, 300: 5, 350: 15, 400: 20, 500: 30, 600: 40, 700: 50, 1000: 60,
+        2000: 67, 7000: 70, 30_000: 72, 50_000: 82, 80_000: 87, 120_000: 90, 300_000: 95,
+        1_000_000: 97.5, 2_000_000: 99, 10_000_000: 100,
+    }),
+}
+# fmt: on
+
+_STARTS_WITH_NUMBER = re.compile(r"""[\s"',;|]*[-+\N{MINUS SIGN}]?\.?\d""")
+_GROUPED = re.compile(r"\d{1,3}(?:[,'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})+(?:\.\d+)?")
+_DOTTED = re.compile(r"\d{1,3}(?:\.\d{3})+")
+_HEADING_UNIT = re.compile(r"(?i)(?<![a-z])([kmg]i?b|packets|pkts)(?![a-z])")
+_ROUNDING = 1e-4
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: Sequence[str]
+
+
+class _Fault(Exception):
+    def __init__(self, row: _Row, problem: str) -> None:
+        super().__init__(f"{row.line}: {problem}")
+
+
+def read_sizes(path: Path, unit_bytes: int | None = None) -> SizeDistribution:
+    """Read lines of a size and its cumulative share, which ends at 1 or at 100.
+
+    A size with no unit is in `unit_bytes`, or else in the unit that the heading names, or in bytes.
+    """
+    heading, lines = _split_heading(read_text(path))
+    if not lines:
+        raise TreadleError(f"{path} has no sizes: each line is a size and a cumulative share")
+    try:
+        rows = _in_two_columns(_split_cells(lines), unit_bytes)
+        if not _is_whole(rows[-1].cells[1]) and _is_whole(rows[-1].cells[0]):
+            rows = [_Row(line, cells[::-1]) for line, cells in rows]
+        sizes = tuple(_sizes(rows, unit_bytes or _unit_named(heading, rows[0])))
+        return SizeDistribution(sizes, _shares(rows))
+    except _Fault as fault:
+        raise TreadleError(f"{path}:{fault}") from None
+
+
+def _split_heading(text: str) -> tuple[str, dict[int, str]]:
+    """Return the last line of words above the points, and the points' lines by number."""
+    heading, lines = "", dict[int, str]()
+    for number, whole in enumerate(text.replace("\x1a", "").split("\n"), 1):
+        line = whole.partition("#")[0].strip()
+        if lines and line.strip("\"',;|\t "):
+            lines[number] = line
+        elif _STARTS_WITH_NUMBER.match(line) and not re.fullmatch(r"[\d.]+", line):
+            lines[number] = line  # but not a lone number: Homa's files start with their mean
+        elif re.search("[A-Za-z]", line):
+            heading = line
+    return heading, lines
+
+
+def _split_cells(lines: dict[int, str]) -> list[_Row]:
+    """Split at the separator that leaves the most lines with two or three cells."""
+
+    def cells_of(line: str, separator: str) -> list[str]:
+        if separator == " ":
+            line = re.sub(r"(?i)(?<=\d)\s+(?=%|[kmg]?i?b)", "", line).replace("\t", " ")
+        try:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return [line]
+        return [bare for cell in cells if (bare := cell.strip("' \t"))]
+
+    choices = [[_Row(n, cells_of(line, each)) for n, line in lines.items()] for each in "\t;|, "]
+    return max(choices, key=lambda rows: sum(len(row.cells) in (2, 3) for row in rows))
+
+
+def _in_two_columns(rows: list[_Row], unit_bytes: int | None) -> list[_Row]:
+    if all(len(row.cells) == 3 and row.cells[1] == "1" for row in rows):
+        if not unit_bytes:
+            raise _Fault(rows[0], "ns-2 files count packets: give a packet's size as `size_unit`")
+        return [_Row(line, cells[::2]) for line, cells in rows]
+    for row in rows:
+        if len(row.cells) != 2:
+            found = " ".join(row.cells)[:60]
+            raise _Fault(row, f"expected a size and a cumulative share, but found {found!r}")
+    return rows
+
+
+def _unit_named(heading: str, first: _Row) -> int:
+    found = _HEADING_UNIT.search(heading)
+    if found and found[1].lower() in ("packets", "pkts"):
+        raise _Fault(first, "the heading says packets: give a packet's size as `size_unit`")
+    return parse_size_bytes(f"1 {found[1]}") if found else 1
+
+
+def _sizes(rows: list[_Row], unit_bytes: int) -> Iterator[int]:
+    texts = [row.cells[0] for row in rows]
+    dots_group = any(text.count(".") > 1 for text in texts)
+    last = 0
+    for row, text in zip(rows, texts, strict=True):
+        if _GROUPED.fullmatch(text) or (dots_group and _DOTTED.fullmatch(text)):
+            text = re.sub(r"\D" if dots_group else r"[^\d.]", "", text)
+        elif _DOTTED.fullmatch(text) and not all("." in each for each in texts):
+            raise _Fault(row, f"the dot in {text!r} may group thousands: write it without one")
+        text = text.replace(",", ".").removeprefix("+")
+        try:
+            size = parse_size_bytes(text) if text[-1:] in "BbKkMmGgs" else float(text) * unit_bytes
+        except ValueError:
+            size = -1
+        if not 0 <= size <= MAX_FLOW_BYTES:
+            raise _Fault(row, f"{row.cells[0][:60]!r} is not a size from 0 to 1 TB")
+        if round(size) < last:
+            raise _Fault(row, f"the size {row.cells[0]} is below the one before: sort the lines")
+        yield (last := round(size))
+    if not last:
+        raise _Fault(rows[-1], "every size is 0")
+
+
+def _share(text: str) -> float | None:
+    try:
+        share = float(text.replace(",", ".").rstrip("% "))
+    except ValueError:
+        return None
+    return share if 0 <= share <= 100 * (1 + _ROUNDING) else None
+
+
+def _is_whole(text: str) -> bool:
+    wholes = (100,) if "%" in text else (1, 100)
+    return any(abs((_share(text) or 0) / whole - 1) <= _ROUNDING for whole in wholes)
+
+
+def _shares(rows: list[_Row]) -> tuple[float, ...]:
+    shares: list[float] = []
+    for row in rows:
+        if (share := _share(row.cells[1])) is None:
+            raise _Fault(row, f"{row.cells[1][:60]!r} is not a share from 0 to 1, or to 100")
+        if shares and share < shares[-1]:
+            raise _Fault(row, f"the share falls to {row.cells[1]}, but it must be cumulative")
+        shares.append(share)
+    if not _is_whole(last := rows[-1].cells[1]):
+        raise _Fault(rows[-1], f"the shares end at {last}, not at 1 or 100: is the file cut short?")
+    return tuple(share / shares[-1] for share in shares)

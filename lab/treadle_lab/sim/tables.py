@@ -1,0 +1,126 @@
+"""A run's summary as tables of text, which the terminal and the HTML report both show."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from treadle_core.units import format_duration, format_rate, format_size
+
+Summary = Mapping[str, Any]
+"""What `Result.summary` returns."""
+
+_Columns = Mapping[str, Callable[[Any], str]]
+
+
+class Table(NamedTuple):
+    """The first `labels` columns name a row, and the rest are figures."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+
+
+def _count(key: str) -> Callable[[Any], str]:
+    return lambda part: f"{part[key]:,}"
+
+
+def _time(percentile: str) -> Callable[[Any], str]:
+    return lambda part: (
+        format_duration(part["completion_ns"][percentile]) if part["completed"] else "-"
+    )
+
+
+def _slowdown(percentile: str) -> Callable[[Any], str]:
+    return lambda part: f"{part['slowdown'][percentile]:.2f}" if part["completed"] else "-"
+
+
+def _completed(part: Any) -> str:
+    flows, completed = part["flows"], part["completed"]
+    return f"{flows:,}" if flows == completed else f"{completed:,} of {flows:,}"
+
+
+_TIMES: _Columns = {
+    "flows": _completed,
+    "p50 time": _time("p50"),
+    "p99 time": _time("p99"),
+    "p50 slowdown": _slowdown("p50"),
+    "p99 slowdown": _slowdown("p99"),
+}
+_CONGESTION: _Columns = {
+    "goodput": lambda part: format_rate(part["goodput_bps"]),
+    "marks": _count("marks"),
+    "false marks": _count("false_marks"),
+    "CNPs": _count("cnps"),
+    "resent": _count("resent_packets"),
+    "reordered": _count("reordered_packets"),
+}
+_LINKS: _Columns = {
+    "bytes": lambda part: format_size(part["bytes"]),
+    "busy": lambda part: f"{part['utilisation']:.1%}",
+    "peak queue": lambda part: format_size(part["peak_bytes"]),
+    "pauses": _count("pauses"),
+    "paused": lambda part: f"{part['paused_share']:.1%}",
+    "dropped": _count("queue_drops"),
+    "lost": _count("lost"),
+}
+
+
+def headline(summary: Summary) -> str:
+    """Say in a line how a run ended."""
+    return (
+        f"{summary['name']}, seed {summary['seed']}: after "
+        f"{format_duration(summary['duration_ns'])}, {summary['cause']}"
+    )
+
+
+def run_tables(summary: Summary) -> list[Table]:
+    """Return the tables for one run."""
+    workloads = summary["workloads"]
+    times: dict[tuple[str, ...], Any] = {}
+    for name, workload in workloads.items():
+        times[name, "all"] = workload
+        if len(workload["sizes"]) > 1:
+            times |= {(name, size): part for size, part in workload["sizes"].items()}
+    links = summary["links"] | summary["busiest_links"]
+    drops = summary["pipeline_drops"]
+    tables = [
+        _table("Completion", ("workload", "size"), times, _TIMES),
+        _table("Congestion", ("workload",), _by_name(workloads), _CONGESTION),
+        _table("Links by class, then the busiest", ("from, to",), _by_name(links), _LINKS),
+        _table("Dropped by P4", ("reason",), _by_name(drops), {"packets": "{:,}".format}),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def sweep_tables(runs: Sequence[Summary]) -> list[Table]:
+    """Return a table for each workload, with a row for each run. A run has its `case`."""
+    keys = list(runs[0]["case"])
+    columns = {
+        **{name: _TIMES[name] for name in ("flows", "p99 time", "p50 slowdown", "p99 slowdown")},
+        **{name: _CONGESTION[name] for name in ("goodput", "marks", "false marks", "resent")},
+    }
+    tables = []
+    for name in dict.fromkeys(name for run in runs for name in run["workloads"]):
+        rows = [
+            [*case_values(run), *(show(run["workloads"][name]) for show in columns.values())]
+            for run in runs
+            if name in run["workloads"]
+        ]
+        tables.append(Table(name, [*keys, *columns], rows, len(keys)))
+    return tables
+
+
+def case_values(run: Summary) -> list[str]:
+    """Return the values that set one run of a sweep apart."""
+    return [str(value) for value in run["case"].values()]
+
+
+def _by_name(parts: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
+    return {(name,): part for name, part in parts.items()}
+
+
+def _table(
+    title: str, labels: Sequence[str], parts: Mapping[tuple[str, ...], Any], columns: _Columns
+) -> Table:
+    rows = [[*names, *(show(part) for show in columns.values())] for names, part in parts.items()]
+    return Table(title, [*labels, *columns], rows, len(labels))
