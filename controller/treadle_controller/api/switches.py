@@ -10,6 +10,8 @@ from treadle_controller.api.access import Running
 from treadle_controller.live.connection import SwitchError
 from treadle_controller.live.service import Service
 from treadle_controller.views import RouteView, RowView, route_views, row_views
+from treadle_core.documents import suggestion
+from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import decode_int, p4r
 from treadle_core.wire.base import DropReason
 
@@ -45,11 +47,15 @@ async def routes(service: Running, name: str) -> list[RouteView]:
 
 
 @router.get("/tables")
-async def tables(service: Running, name: str) -> list[RowView]:
-    """Every entry that the switch holds now."""
+async def tables(service: Running, name: str, table: str | None = None) -> list[RowView]:
+    """Every entry that the switch holds now, or those of one table."""
     schema, fabric = service.controller.schema, service.controller.state.fabric
     held = map(schema.decode, await _read(service, name, schema.queries()))
-    return row_views(fabric, fabric.switch(name), held)
+    rows = row_views(fabric, fabric.switch(name), held)
+    known = [*schema.tables, "multicast groups", "clone sessions"]
+    if table and table not in known:
+        raise TreadleError(f"there is no table {table!r}{suggestion(table, known)}")
+    return [row for row in rows if table in (None, row.table)]
 
 
 @router.get("/counters")

@@ -42,7 +42,7 @@ def _ip(text: object) -> IPv4Address:
 
 
 def _mac(text: object) -> int:
-    digits = re.sub(r"[:.-]", "", str(text))
+    digits = f"{text:012x}" if isinstance(text, int) else re.sub(r"[:.-]", "", str(text))
     if not re.fullmatch(r"[0-9a-fA-F]{12}", digits) or int(digits[:2], 16) & 1:
         raise ValueError(f"{text!r} is not a unicast MAC address, such as 02:00:00:00:00:01")
     return int(digits, 16)

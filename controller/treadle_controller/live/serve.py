@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import socket
 import time
@@ -173,6 +174,8 @@ def _unix_listener(path: Path) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
         path.chmod(0o600)
+        if os.geteuid() == 0:  # under sudo, it is still for the folder's owner
+            os.chown(path, path.parent.stat().st_uid, -1)
         listener.listen(1024)
         try:
             yield listener

@@ -1,0 +1,10 @@
+"""`treadle bench`: one module for each benchmark's command."""
+
+import typer
+
+from treadle_cli.bench import lab
+
+app = typer.Typer(
+    help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
+)
+app.command("lab")(lab.command)

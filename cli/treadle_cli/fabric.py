@@ -1,0 +1,208 @@
+"""The commands that show and change a running fabric."""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from treadle_cli.options import FabricFile, read_fabric
+from treadle_cli.output import JsonFlag, console, print_json, print_table
+
+app = typer.Typer()
+
+_Switches = Annotated[list[str] | None, typer.Argument(help="The default is every switch.")]
+_AllowOutage = Annotated[bool, typer.Option("--allow-outage", help="Even if hosts are cut off.")]
+
+
+def api(method: str, path: str, body: object = None, **query: Any) -> Any:
+    """Call the controller."""
+    from treadle_core.client import Client
+
+    with Client() as client:
+        return client.request(method, path, body, **query)
+
+
+@app.command()
+def status(as_json: JsonFlag = False) -> None:
+    """Show the switches, dead links and latest reactions. Fails if a switch lacks its plan.
+
+    Example: treadle status
+    """
+    found = api("GET", "status")
+    if as_json:
+        print_json(found)
+    else:
+        _print_status(found)
+    if not found["ready"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def hosts(as_json: JsonFlag = False) -> None:
+    """List the hosts' NICs.
+
+    Example: treadle hosts --json
+    """
+    (print_json if as_json else print_table)(api("GET", "hosts"))
+
+
+@app.command()
+def routes(switches: _Switches = None, as_json: JsonFlag = False) -> None:
+    """Show the routes that switches hold.
+
+    Example: treadle routes leaf1
+    """
+    for name, found in _each_switch(switches, "routes", as_json).items():
+        rows = [
+            {"prefix": route["prefix"] * (not index), "to": route["to"] * (not index), **hop}
+            for route in found
+            for index, hop in enumerate(route["next_hops"] or [{"via": "unreachable"}])
+        ]
+        print_table(rows, name)
+
+
+@app.command()
+def tables(
+    switches: _Switches = None,
+    table: Annotated[str | None, typer.Option(help="Show only this table's entries.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show every entry that switches hold.
+
+    Example: treadle tables leaf1 --table ingress_ports
+    """
+
+    def pairs(values: dict[str, str]) -> str:
+        return ", ".join(f"{key}={value}" for key, value in values.items())
+
+    for name, found in _each_switch(switches, "tables", as_json, table=table).items():
+        rows = (
+            {
+                "table": r["table"],
+                "key": pairs(r["match"]),
+                "action": f"{r['action']}({pairs(r['params'])})",
+            }
+            for r in found
+        )
+        print_table(rows, name)
+
+
+@app.command()
+def counters(switches: _Switches = None, as_json: JsonFlag = False) -> None:
+    """Show switches' traffic by port, and their drops by reason.
+
+    Example: treadle counters leaf1
+    """
+    for name, found in _each_switch(switches, "counters", as_json).items():
+        print_table(found["ports"], name)
+        drops = ", ".join(f"{reason} {count}" for reason, count in found["drops"].items())
+        console.print(f"dropped: {drops or 'nothing'}")
+
+
+@app.command()
+def jobs(
+    end: Annotated[str | None, typer.Option(metavar="JOB", help="End this job first.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the jobs and their ranks.
+
+    Example: treadle jobs --end training
+    """
+    if end:
+        api("DELETE", f"jobs/{quote(end, safe='')}")
+    found = api("GET", "jobs")
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        {
+            "name": job["name"],
+            "state": "running" if all(job["hosts"]) else "ranks missing",
+            "epoch": job["epoch"],
+            "hosts by rank": " ".join(host or "-" for host in job["hosts"]),
+        }
+        for job in found
+    )
+
+
+@app.command()
+def drain(
+    switch: str,
+    undo: Annotated[bool, typer.Option("--undo", help="Put it back in service.")] = False,
+    allow_outage: _AllowOutage = False,
+) -> None:
+    """Move all traffic off a switch, without losing a packet.
+
+    Example: treadle drain spine1
+    """
+    path = f"switches/{quote(switch, safe='')}/drain"
+    api("DELETE" if undo else "PUT", path, allow_outage=allow_outage)
+    console.print(f"{switch} is {'in service' if undo else 'drained'}")
+
+
+@app.command()
+def apply(
+    file: FabricFile,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    allow_outage: _AllowOutage = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change the running fabric to the one in a file. Endpoints keep their ids.
+
+    Example: treadle apply fabric.yaml --dry-run
+    """
+    spec = read_fabric(file).spec.model_dump(mode="json", exclude_unset=True)
+    found = api("PUT", "fabric", spec, dry_run=dry_run, allow_outage=allow_outage)
+    if as_json:
+        print_json(found)
+        return
+    for sign, key, style in (
+        ("-", "removed", "red"),
+        ("+", "added", "green"),
+        ("~", "renumbered", ""),
+    ):
+        for part in found[key]:
+            console.print(f"{sign} {part}", style=style)
+    if found["cut_off"]:
+        console.print(f"cuts off {', '.join(found['cut_off'])}", style="yellow")
+    updates = found["updates"]
+    verb = "would write" if dry_run else "wrote"
+    console.print(f"{verb} {sum(updates.values())} updates to {len(updates)} switches")
+
+
+def _each_switch(names: list[str] | None, view: str, as_json: bool, **query: Any) -> dict[str, Any]:
+    """Return each switch's view or, having printed them as JSON, nothing."""
+    names = names or [switch["name"] for switch in api("GET", "status")["switches"]]
+    found = {name: api("GET", f"switches/{quote(name, safe='')}/{view}", **query) for name in names}
+    if as_json:
+        print_json(found)
+    return {} if as_json else found
+
+
+def _print_status(found: dict[str, Any]) -> None:
+    from treadle_core.units import format_duration
+
+    console.print(
+        f"{found['name']}: {len(found['switches'])} {found['target']} switches, "
+        f"{found['hosts']} hosts, {found['links']} links, {found['jobs']} jobs"
+    )
+    print_table(
+        {
+            "switch": each["name"],
+            "tier": each["tier"],
+            "updates": each["updates_written"],
+            "state": each["problem"] or ("drained" if each["drained"] else "ok"),
+        }
+        for each in found["switches"]
+    )
+    for link in found["links_down"]:
+        console.print(f"down: {link['a']} - {link['b']}: {link['problem']}", style="red")
+    for each in found["reactions"][-5:]:
+        over = each["decide_ns"] + each["write_ns"] > each["budget_ns"]
+        console.print(
+            f"{each['cause']}: decided in {format_duration(each['decide_ns'])}, written to "
+            f"{each['switches']} switches in {format_duration(each['write_ns'])}"
+            + f", over the budget of {format_duration(each['budget_ns'])}"
+            * over,
+            style="yellow" if over else "",
+        )

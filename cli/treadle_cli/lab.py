@@ -1,0 +1,188 @@
+"""`treadle lab`: a fabric in Mininet."""
+
+import os
+import signal
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from treadle_cli.options import FabricFile, PluginOption, ProgramOption, read_fabric
+from treadle_cli.output import console, errors
+from treadle_core.documents import suggestion
+from treadle_core.errors import TreadleError
+from treadle_core.paths import TOPOLOGIES, home
+
+if TYPE_CHECKING:
+    from treadle_lab.live.lab import Lab
+
+app = typer.Typer(
+    help="Run a fabric in Mininet.\n\nExample: treadle lab up --detach", no_args_is_help=True
+)
+
+
+class LinkChange(StrEnum):
+    """What `lab link` does."""
+
+    down = "down"
+    up = "up"
+    loss = "loss"
+
+
+@app.command()
+def up(
+    file: FabricFile = TOPOLOGIES / "leaf-spine.yaml",
+    switch: Annotated[str, typer.Option(help="embedded or bmv2.")] = "embedded",
+    detach: Annotated[bool, typer.Option("--detach", help="Leave it running, and return.")] = False,
+    with_tour: Annotated[bool, typer.Option("--tour", help="Give the tour first.")] = False,
+    program: ProgramOption = None,
+    plugins: PluginOption = None,
+) -> None:
+    """Start a lab. On a terminal, end at Mininet's prompt.
+
+    With no terminal it runs until it is stopped or, with --tour, until the tour is over.
+
+    Example: treadle lab up topologies/leaf-spine.yaml --switch bmv2 --tour
+    """
+    from treadle_core.units import format_rate
+    from treadle_lab.live.launch import start_lab
+
+    started_s = time.monotonic()
+    fabric = read_fabric(file)
+    terminal = sys.stdin.isatty() and sys.stdout.isatty() and not detach
+    with start_lab(
+        fabric, switch, program=program, plugins=plugins or (), terminal=terminal
+    ) as lab:
+        rates = sorted({link.rate_bps for link in lab.fabric.links})
+        console.print(
+            f"{fabric.spec.name}: {len(fabric.switches)} {switch} switches, {len(fabric.hosts)} "
+            f"hosts, links of {' and '.join(map(format_rate, rates))}; "
+            f"up in {time.monotonic() - started_s:.1f} s"
+        )
+        if with_tour:
+            _give_tour(lab, [])
+        if detach:
+            lab.detach()
+        elif terminal:
+            first, *_, last = [*fabric.hosts] * 2
+            console.print(
+                f"\nTry `{first} ping {last}` or `sh treadle status`. Ctrl-D stops the lab."
+            )
+            lab.prompt()
+        elif not with_tour:
+            lab.wait()
+
+
+@app.command()
+def down() -> None:
+    """Stop the lab, and everything that runs in it.
+
+    Example: treadle lab down
+    """
+    from treadle_lab.live.lab import Lab, NoLabError
+    from treadle_lab.live.record import LabFiles
+
+    try:
+        Lab().stop()
+    except NoLabError:
+        LabFiles(home()).clear()
+        console.print("no lab is running")
+
+
+@app.command()
+def tour(
+    steps: Annotated[list[str] | None, typer.Argument(help="Only these steps.")] = None,
+) -> None:
+    """Show each mechanism at work in the running lab, and check the results.
+
+    Example: treadle lab tour telemetry
+    """
+    from treadle_lab.live.lab import Lab
+
+    _give_tour(Lab(), steps or [])
+
+
+@app.command("exec", context_settings={"allow_interspersed_args": False})
+def execute(node: str, command: list[str]) -> None:
+    """Run a command on a host, and exit with its status.
+
+    Example: treadle lab exec h1 -- ping -c 3 10.0.4.2
+    """
+    from treadle_lab.live.lab import Lab
+
+    if not (command := command[1:] if command[0] == "--" else command):
+        raise TreadleError("name a command after --")
+    _become(Lab(), node, command)
+
+
+@app.command()
+def link(
+    one: Annotated[str, typer.Argument(metavar="A", help="NODE or NODE:PORT.")],
+    other: Annotated[str, typer.Argument(metavar="B")],
+    change: LinkChange,
+    percent: Annotated[str | None, typer.Argument(help="For loss. At 100 it is silent.")] = None,
+) -> None:
+    """Cut a link, mend it, or make it lose frames.
+
+    Example: treadle lab link leaf1 spine1 loss 2
+    """
+    from treadle_lab.live.lab import Lab
+
+    if (change is LinkChange.loss) != (percent is not None):
+        raise TreadleError("a percentage goes with `loss`, and only with it")
+    if percent is None:
+        Lab().set_link(one, other, up=change is LinkChange.up)
+        return
+    try:
+        share = float(percent.removesuffix("%"))
+    except ValueError:
+        raise TreadleError(f"{percent!r} is not a percentage, such as 2 or 0.5") from None
+    Lab().set_loss(one, other, share)
+
+
+@app.command()
+def capture(
+    end: Annotated[str, typer.Argument(metavar="NODE:PORT")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The default is NODE-PORT.pcap; - is stdout."),
+    ] = None,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after this many frames.")] = None,
+) -> None:
+    """Write a port's frames, in both directions, to a pcap file until Ctrl-C.
+
+    Example: treadle lab capture leaf1:3 -o uplink.pcap --count 100
+    """
+    from treadle_lab.live.lab import Lab
+
+    lab = Lab()
+    node, interface = lab.interface(end)
+    path = output or Path(f"{end.replace(':', '-')}.pcap")
+    errors.print(f"capturing {end} into {path}")
+    arguments = [interface, str(path), str(count or 0)]
+    _become(lab, node, [sys.executable, "-m", "treadle_lab.live.capture", *arguments])
+
+
+def _become(lab: "Lab", node: str, command: list[str]) -> None:
+    line = lab.command(node, command)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a command would too
+    os.execvpe(line[0], line, lab.environment())
+
+
+def _give_tour(lab: "Lab", names: list[str]) -> None:
+    from treadle_lab.tour import STEPS, step
+    from treadle_lab.tour.step import UnsuitableError
+
+    for name in (name for name in names if name not in STEPS):
+        raise TreadleError(f"the tour has no step {name!r}{suggestion(name, STEPS)}")
+    for number, name in enumerate(STEPS, 1):
+        if name in (names or STEPS):
+            console.print(f"\n{number}. {step(name).TITLE}", style="bold")
+            try:
+                for line in step(name).run(lab):
+                    console.print(f"   {line}")
+            except UnsuitableError as reason:
+                console.print(f"   skipped on this fabric: {reason}", style="yellow")

@@ -1,0 +1,30 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from treadle_cli.output import errors
+
+if TYPE_CHECKING:
+    from treadle_controller.fabric import Fabric
+
+FabricFile = Annotated[Path, typer.Argument(metavar="FILE", help="A fabric file.")]
+ProgramOption = Annotated[
+    Path | None,
+    typer.Option(help="Your own compiled P4: NAME.json, with NAME.p4info.txtpb beside it."),
+]
+PluginOption = Annotated[
+    list[Path] | None, typer.Option("--plugin", help="A Python file that extends Treadle.")
+]
+
+
+def read_fabric(path: Path) -> "Fabric":
+    """Load a fabric file, and tell the user what an importer left out."""
+    from treadle_controller.fabric import load_fabric
+
+    fabric = load_fabric(path)
+    for note in fabric.notes:
+        errors.print(f"{path}: {note}", style="yellow")
+    return fabric

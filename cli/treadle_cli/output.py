@@ -1,0 +1,52 @@
+"""How the commands print."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# Names come from users' files, so nothing printed is read as markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def print_json(data: Any) -> None:
+    """Print data, dataclasses included, as JSON."""
+
+    def plain(value: Any) -> Any:
+        is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
+        return dataclasses.asdict(value) if is_instance else str(value)
+
+    print(json.dumps(data, indent=2, default=plain))
+
+
+def print_table(rows: Iterable[Mapping[str, Any]], title: str | None = None) -> None:
+    """Print rows under their keys."""
+    rows = list(rows)
+    if title:
+        console.print(title, style="bold")
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        numeric = all(isinstance(row.get(column), int | float | None) for row in rows)
+        table.add_column(column, justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(row.get(column)) for column in columns))
+    # In a pipe or a log, a row stays on one line.
+    (console if console.is_terminal else Console(markup=False, emoji=False, width=1000)).print(
+        table if rows else "none"
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "-" if value is None else str(value)

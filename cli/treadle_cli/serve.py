@@ -1,0 +1,71 @@
+"""`treadle serve` and `treadle token`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from treadle_cli.options import FabricFile, PluginOption, ProgramOption, read_fabric
+from treadle_core.errors import TreadleError
+from treadle_core.paths import home
+
+_Pem = Path | None
+
+
+def serve(
+    file: FabricFile,
+    switch: Annotated[
+        str, typer.Option(help="The switches' target: embedded or bmv2.")
+    ] = "embedded",
+    store: Annotated[
+        str | None, typer.Option(help="A SQLite file, or etcd://HOST:PORT[,HOST:PORT]/PREFIX.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="IP:PORT", help="Serve TCP too. Needs TREADLE_TOKEN.")
+    ] = None,
+    certificate: Annotated[_Pem, typer.Option(help="The API's certificate, for TLS.")] = None,
+    key: Annotated[_Pem, typer.Option(help="Its private key.")] = None,
+    switch_ca: Annotated[_Pem, typer.Option(help="Use TLS to switches signed by this.")] = None,
+    switch_certificate: Annotated[_Pem, typer.Option(help="Shown to the switches.")] = None,
+    switch_key: Annotated[_Pem, typer.Option(help="Its private key.")] = None,
+    program: ProgramOption = None,
+    plugins: PluginOption = None,
+) -> None:
+    """Run the controller alone, for switches at the addresses in the fabric file.
+
+    Example: treadle serve fabric.yaml --switch bmv2
+    """
+    from treadle_controller.live.connection import Tls
+    from treadle_controller.live.serve import ServeOptions
+    from treadle_controller.live.serve import serve as run
+    from treadle_core.profiles import profile_named
+    from treadle_core.program import load_program, treadle_program
+
+    if bool(switch_certificate) != bool(switch_key) or (switch_key and not switch_ca):
+        raise TreadleError("mutual TLS needs --switch-ca, --switch-certificate and --switch-key")
+    options = ServeOptions(
+        home=home(),
+        profile=profile_named(switch),
+        program=load_program(program) if program else treadle_program(),
+        plugins=tuple(plugins or ()),
+        store=store,
+        switch_tls=Tls(switch_ca, switch_certificate, switch_key) if switch_ca else None,
+        listen=listen,
+        token=os.environ.get("TREADLE_TOKEN"),
+        certificate=certificate,
+        key=key,
+    )
+    run(read_fabric(file), options)
+
+
+def token(host: str) -> None:
+    """Print a host's token, which reaches only that host's jobs. Needs TREADLE_TOKEN.
+
+    Example: treadle token h1
+    """
+    from treadle_controller.api.access import host_token
+
+    if not (operator_token := os.environ.get("TREADLE_TOKEN")):
+        raise TreadleError("set TREADLE_TOKEN to the token that the controller was started with")
+    print(host_token(operator_token, host))

@@ -1,0 +1,34 @@
+"""Benchmarks. Each measures Treadle beside its baseline in one run, and returns a `Result`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Target:
+    """One promise, and what was measured. Make it with `at_least` or `at_most`."""
+
+    name: str
+    value: float
+    target: float
+    met: bool
+    unit: str = ""
+
+
+def at_least(name: str, value: float, target: float, unit: str = "") -> Target:
+    """Return a target that `value` should reach."""
+    return Target(name, value, target, bool(value >= target), unit)
+
+
+def at_most(name: str, value: float, target: float, unit: str = "") -> Target:
+    """Return a target that `value` should stay within."""
+    return Target(name, value, target, bool(value <= target), unit)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The targets, and the measurements behind them as tables by title. A row is a dict."""
+
+    targets: list[Target]
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,32 @@
+"""The controller of a lab, as a process of its own."""
+
+import sys
+from pathlib import Path
+
+from treadle_controller.fabric import build_fabric
+from treadle_controller.live.serve import ServeOptions, serve
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import profile_named
+from treadle_core.program import load_program, treadle_program
+from treadle_lab.live.record import CONFIG, LabFiles
+
+
+def main(files: LabFiles) -> None:
+    """Serve the lab that `files.config` describes."""
+    config = CONFIG.validate_json(files.config.read_bytes())
+    options = ServeOptions(
+        home=files.home,
+        profile=profile_named(config.target),
+        program=load_program(config.program) if config.program else treadle_program(),
+        plugins=config.plugins,
+        store=str(files.run / "state.db"),
+        switch_sockets=files.sockets,
+    )
+    serve(build_fabric(config.spec), options)
+
+
+if __name__ == "__main__":
+    try:
+        main(LabFiles(Path(sys.argv[1])))
+    except TreadleError as error:
+        sys.exit(str(error))

@@ -1,0 +1,89 @@
+"""PID 1 of a lab. It builds the network, starts the switches and the controller, and waits.
+
+Its starter holds the other end of a pipe. When that closes, the lab ends, unless it was detached.
+"""
+
+import os
+import queue
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from treadle_controller.fabric import build_fabric
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import profile_named
+from treadle_lab.live.namespaces import run, settle_in
+from treadle_lab.live.record import CONFIG, RECORD, LabFiles, LabRecord
+from treadle_lab.live.supervisor import supervise
+from treadle_lab.live.switches import Process, configure_all, switch_processes
+
+DETACH, PROMPT = b"d", b"p"
+
+
+def main(files: LabFiles, lifeline_fd: int) -> None:
+    """Run the lab that `files.config` describes."""
+    signal.signal(signal.SIGINT, lambda *_: None)  # the starter decides what Ctrl-C means
+    orders: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=_follow, args=[lifeline_fd, orders], daemon=True).start()
+    pid = settle_in()
+    config = CONFIG.validate_json(files.config.read_bytes())
+    supervise(_controller(files), files.logs, files.run)
+
+    from treadle_lab.live import network  # Mininet loads while the controller does
+
+    fabric = build_fabric(config.spec)
+    net = network.build_network(fabric)
+    if config.target == "bmv2":  # or libpcap sizes its ring for 64 kB frames, and holds only 32
+        for interface in network.switch_interfaces(fabric):
+            run("ethtool", "-K", interface, *network.OFFLOADS_OFF)
+    profile = profile_named(config.target)
+    switches = switch_processes(fabric, fabric.switches.values(), profile, files.sockets)
+    for process in switches:
+        supervise(process, files.logs, files.run)
+    configure_all(switches)
+
+    record = LabRecord(pid, _owner(), {name: net[name].pid for name in fabric.hosts})
+    unfinished = files.record.with_suffix(".new")
+    unfinished.write_bytes(RECORD.dump_json(record))
+    unfinished.replace(files.record)
+
+    while orders.get() != PROMPT:
+        pass
+    _prompt(net)
+
+
+def _follow(lifeline_fd: int, orders: queue.Queue[bytes]) -> None:
+    while order := os.read(lifeline_fd, 1):
+        if order == DETACH:
+            return
+        orders.put(order)
+    os._exit(0)
+
+
+def _owner() -> int:
+    """Return this process's user id as it is outside."""
+    return int(Path("/proc/self/uid_map").read_text().split()[1])
+
+
+def _controller(files: LabFiles) -> Process:
+    command = [sys.executable, "-m", "treadle_lab.live.controller", str(files.home)]
+    return Process("controller", command)
+
+
+def _prompt(net: object) -> None:
+    from mininet.cli import CLI
+    from mininet.log import setLogLevel
+
+    setLogLevel("output")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    CLI(net)
+
+
+if __name__ == "__main__":
+    lab_files = LabFiles(Path(sys.argv[1]))
+    try:
+        main(lab_files, int(sys.argv[2]))
+    except TreadleError as error:
+        (lab_files.logs / "lab.log").write_text(f"{error}\n")
+        sys.exit(1)

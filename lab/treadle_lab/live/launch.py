@@ -1,0 +1,174 @@
+"""Starts a lab, and owns it until it is stopped or detached."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from treadle_controller.fabric import Fabric, FabricSpec
+from treadle_controller.fabric.export import explicit_spec
+from treadle_core import p4build
+from treadle_core.client import Client, UnreachableError
+from treadle_core.errors import TreadleError
+from treadle_core.paths import home, socket_path
+from treadle_lab.live import keeper
+from treadle_lab.live.lab import Lab
+from treadle_lab.live.namespaces import environment, unshare_command
+from treadle_lab.live.needs import require_lab
+from treadle_lab.live.record import CONFIG, LabConfig, LabFiles
+
+BMV2_RATE_BPS = 5_000_000
+"""BMv2 needs about 100 us of processor time a packet, so its links are slowed to this."""
+
+MAX_NODES = 1024
+
+_START_S = 300  # the first start compiles the pipeline
+
+
+class OwnedLab(Lab):
+    """A lab that ends with the process that started it, unless it is detached."""
+
+    def __init__(self, files: LabFiles, process: subprocess.Popen[bytes], lifeline_fd: int) -> None:
+        super().__init__(files.home)
+        self.detached = False
+        self._process, self._lifeline_fd = process, lifeline_fd
+
+    def detach(self) -> None:
+        """Leave the lab running until `treadle lab down`."""
+        os.write(self._lifeline_fd, keeper.DETACH)
+        self.detached = True
+
+    def wait(self) -> None:
+        """Wait until someone else stops the lab."""
+        self._process.wait()
+
+    def prompt(self) -> None:
+        """Hand the terminal to Mininet's prompt, until the user leaves it."""
+        previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            os.write(self._lifeline_fd, keeper.PROMPT)
+            self._process.wait()
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def start_lab(
+    fabric: Fabric,
+    target: str = "embedded",
+    *,
+    folder: Path | None = None,
+    program: Path | None = None,
+    plugins: Iterable[Path] = (),
+    terminal: bool = False,
+) -> Iterator[OwnedLab]:
+    """Start a lab in `folder`, or TREADLE_HOME, and yield it once every switch holds its plan.
+
+    With `terminal`, the lab shares this process's terminal, so that it can show a prompt.
+    """
+    files = LabFiles(folder or home())
+    require_lab(target)
+    _check_size(fabric, files)
+    if not program:
+        p4build.refresh()
+    plugins = tuple(path.absolute() for path in plugins)
+    config = LabConfig(_paced(fabric, target), target, program and program.absolute(), plugins)
+    if not (lock := files.try_lock()):
+        raise TreadleError(
+            f"a lab is already running in {files.home}: stop it with `treadle lab down`, "
+            "or set another TREADLE_HOME"
+        )
+    with lock:
+        for stale in (files.run, files.logs):
+            shutil.rmtree(stale, ignore_errors=True)
+        files.sockets.mkdir(parents=True)
+        files.logs.mkdir()
+        files.config.write_bytes(CONFIG.dump_json(config, exclude_unset=True))
+        process, lifeline_fd = _spawn(files, lock.fileno(), terminal)
+    lab = None
+    try:
+        _wait_until_ready(files, process)
+        lab = OwnedLab(files, process, lifeline_fd)
+        yield lab
+    finally:
+        os.close(lifeline_fd)
+        if lab:
+            lab.client.close()
+        if not (lab and lab.detached):
+            with _uninterrupted():
+                process.wait()
+                files.clear()
+
+
+def _spawn(files: LabFiles, lock_fd: int, terminal: bool) -> tuple[subprocess.Popen[bytes], int]:
+    theirs, ours = os.pipe()
+    command = [sys.executable, "-m", keeper.__name__, str(files.home), str(theirs)]
+    with (files.logs / "lab.log").open("ab") as log:
+        process = subprocess.Popen(
+            [*unshare_command(), *command],
+            env=environment(TREADLE_HOME=str(files.home), TREADLE_CONTROLLER=""),
+            pass_fds=(theirs, lock_fd),
+            stdin=None if terminal else subprocess.DEVNULL,
+            stdout=None if terminal else log,
+            stderr=None if terminal else log,
+            start_new_session=not terminal,
+        )
+    os.close(theirs)
+    return process, ours
+
+
+def _wait_until_ready(files: LabFiles, process: subprocess.Popen[bytes]) -> None:
+    deadline_s = time.monotonic() + _START_S
+    problems = ["the controller does not answer"]
+    with Client(str(socket_path(files.home, "api"))) as client:
+        while time.monotonic() < deadline_s:
+            failed = [path.stem for path in files.run.glob("*.failed")]
+            for name in failed + ["lab"] * (process.poll() is not None):
+                lines = (files.logs / f"{name}.log").read_text(errors="replace").splitlines()
+                raise TreadleError("\n".join([f"the lab did not start ({name}):", *lines[-15:]]))
+            if files.record.exists():
+                with suppress(UnreachableError):
+                    status = client.get("status")
+                    if status["ready"] and not status["links_down"]:
+                        return
+                    switches = status["switches"]
+                    for switch in (each for each in switches if each["failed"]):
+                        raise TreadleError(f"the lab did not start: {switch['problem']}")
+                    problems = [f"{s['name']}: {s['problem']}" for s in switches if s["problem"]]
+                    problems += [
+                        f"{k['a']} - {k['b']}: {k['problem']}" for k in status["links_down"]
+                    ]
+            time.sleep(0.03)
+    raise TreadleError(f"the lab was not ready in {_START_S} s: {problems[0]}; see {files.logs}")
+
+
+def _check_size(fabric: Fabric, files: LabFiles) -> None:
+    if (nodes := len(fabric.switches) + len(fabric.hosts)) > MAX_NODES:
+        raise TreadleError(
+            f"this fabric has {nodes:,} switches and hosts, and a lab holds {MAX_NODES:,}: "
+            "run it in virtual time, with `treadle sim`"
+        )
+    socket_path(files.sockets, max(fabric.switches, key=len))
+
+
+def _paced(fabric: Fabric, target: str) -> FabricSpec:
+    """Return the spec that the lab runs. On BMv2, every link is slowed by the same factor."""
+    fastest_bps = max(link.rate_bps for link in fabric.links)
+    if target != "bmv2" or fastest_bps <= BMV2_RATE_BPS:
+        return fabric.spec
+    return explicit_spec(fabric, rate_scale=BMV2_RATE_BPS / fastest_bps)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold a second Ctrl-C back until the clean-up is done."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)

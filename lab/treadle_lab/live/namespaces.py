@@ -1,0 +1,71 @@
+"""Making and entering the namespaces that keep a lab off the machine's network."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from treadle_core.errors import TreadleError
+
+# Debian leaves these off an ordinary user's PATH, and Mininet needs what is in them.
+SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/sbin")
+
+
+def search_path() -> str:
+    """Return PATH for a lab's processes: this Python's folder first, so `python` is this one."""
+    folders = [str(Path(sys.executable).parent), *os.get_exec_path(), *SYSTEM_FOLDERS]
+    return os.pathsep.join(dict.fromkeys(folders))
+
+
+def environment(**more: str) -> dict[str, str]:
+    """Return the environment for a lab's processes."""
+    # Thread pools sized for the machine would be started by every one of dozens of processes.
+    return {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PATH": search_path(), **more}
+
+
+def unshare_command() -> list[str]:
+    """Return the prefix that runs a command as PID 1 of new namespaces."""
+    user = ["--user", "--map-root-user"] if os.geteuid() else []
+    return ["unshare", *user, "--net", "--mount", "--pid", "--fork", "--kill-child"]
+
+
+def enter_command(pid: int) -> list[str]:
+    """Return the prefix that runs a command beside process `pid`, and ends it with the prefix."""
+    same_user = Path(f"/proc/{pid}/ns/user").readlink() == Path("/proc/self/ns/user").readlink()
+    user = [] if same_user else ["--user", "--preserve-credentials"]
+    enter = ["nsenter", f"--target={pid}", *user, "--net", "--mount", "--pid", "--wd=."]
+    return [*enter, "setpriv", "--pdeathsig=TERM"]
+
+
+@cache
+def refusal() -> str | None:
+    """Return why this user cannot make a lab's namespaces, or None if they can."""
+    trial = [*unshare_command(), "--mount-proc", "mount", "-t", "sysfs", "sysfs", "/sys"]
+    try:
+        done = subprocess.run(trial, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        return "there is no unshare command"
+    return (done.stderr.strip().splitlines() or ["unshare failed"])[0] if done.returncode else None
+
+
+def settle_in() -> int:
+    """Finish the set-up from inside, as PID 1. Return this process's id as seen from outside."""
+    outer_pid = int(Path("/proc/self").readlink())
+    run("mount", "-t", "proc", "proc", "/proc")
+    run("mount", "-t", "sysfs", "sysfs", "/sys")  # or BMv2 sees the machine's interfaces
+    run("ip", "link", "set", "lo", "up")
+    no_ipv6 = Path("/proc/sys/net/ipv6/conf/default/disable_ipv6")
+    if no_ipv6.exists():
+        no_ipv6.write_text("1")  # or each interface chatters as it comes up
+    return outer_pid
+
+
+def run(*command: str, text: str | None = None) -> str:
+    """Run a set-up command with `text` as its input. Return its output, or raise with its errors."""
+    done = subprocess.run(
+        command, input=text or "", capture_output=True, text=True, env=environment(), check=False
+    )
+    if done.returncode:
+        raise TreadleError(f"`{' '.join(command)}` failed: {(done.stderr or done.stdout).strip()}")
+    return done.stdout

@@ -1,0 +1,83 @@
+"""What a lab needs of the machine, and how to get what is missing."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+from treadle_core import p4build
+from treadle_core.cbuild import find_compiler
+from treadle_core.errors import NeedsRootError, TreadleError
+from treadle_lab.live.namespaces import refusal, search_path
+from treadle_lab.live.switches import BMV2, BMV2_CLI
+
+LAB_TARGETS = ("embedded", "bmv2")
+
+_HOW_TO_GET_BMV2 = "install p4lang-bmv2 from the P4 project's packages (https://github.com/p4lang/behavioral-model)"
+# Command, Debian package, use, and whether a lab can start without it.
+_COMMANDS = (
+    ("unshare", "util-linux", "a lab's namespaces", False),
+    ("nsenter", "util-linux", "lab exec", False),
+    ("setpriv", "util-linux", "lab exec", False),
+    ("mnexec", "mininet", "Mininet's hosts", False),
+    ("ifconfig", "net-tools", "Mininet's hosts", False),
+    ("ip", "iproute2", "cables", False),
+    ("tc", "iproute2", "the rate of a host's NIC", False),
+    ("ethtool", "ethtool", "turning off offloads", False),
+    ("ping", "iputils-ping", "the tour", True),
+    ("nft", "nftables", "lab link", True),
+)
+
+
+@dataclass(frozen=True)
+class Need:
+    """One piece. `remedy` is None when it is there."""
+
+    name: str
+    use: str
+    remedy: str | None
+    optional: bool = False
+
+
+def needs(target: str = "embedded") -> list[Need]:
+    """Check every piece. With BMv2 as the `target`, its programs are not optional."""
+    found = [_compiler(), _namespaces()]
+    for command, package, use, optional in _COMMANDS:
+        found.append(_command(command, use, f"sudo apt install {package}", optional))
+    found.append(_command(p4build.COMPILER, "changing the P4", p4build.HOW_TO_GET_P4C, True))
+    for command in (BMV2, BMV2_CLI):
+        found.append(_command(command, "--switch bmv2", _HOW_TO_GET_BMV2, target != "bmv2"))
+    return found
+
+
+def require_lab(target: str) -> None:
+    """Raise an error that names all that a lab on `target` lacks."""
+    if target not in LAB_TARGETS:
+        raise TreadleError(f"a lab's switch is {' or '.join(LAB_TARGETS)}, not {target!r}")
+    missing = [need for need in needs(target) if need.remedy and not need.optional]
+    if missing:
+        raise TreadleError("\n".join(f"no {n.name}, for {n.use}: {n.remedy}" for n in missing))
+    if reason := refusal():
+        raise NeedsRootError(
+            f"a lab needs namespaces of its own, and this machine allows them only to root ({reason})"
+        )
+
+
+def _command(name: str, use: str, remedy: str, optional: bool) -> Need:
+    return Need(name, use, None if shutil.which(name, path=search_path()) else remedy, optional)
+
+
+def _compiler() -> Need:
+    try:
+        find_compiler()
+    except TreadleError as error:
+        return Need("C compiler", "the embedded switch and the hosts", str(error))
+    return Need("C compiler", "the embedded switch and the hosts", None)
+
+
+def _namespaces() -> Need:
+    if not (reason := refusal()):
+        return Need("namespaces", "a lab, with no root", None)
+    if os.geteuid() == 0:
+        return Need("namespaces", "a lab", f"{reason}; in a container, give it --privileged")
+    remedy = f"{reason}; labs will ask for sudo, until unprivileged user namespaces are allowed"
+    return Need("namespaces", "a lab, with no root", remedy, optional=True)

@@ -1,0 +1,1 @@
+"""The functions that the tour calls on hosts, one module for each step."""

@@ -1,0 +1,43 @@
+"""Fixtures for every suite: which switches to test on, and labs."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from treadle_core.errors import TreadleError
+from treadle_lab.live.launch import start_lab
+from treadle_lab.live.needs import LAB_TARGETS, require_lab
+
+settings.register_profile("treadle", derandomize=True, deadline=None, database=None)
+settings.load_profile("treadle")
+
+
+def need_lab(target="embedded"):
+    """Skip, saying what is missing, unless this machine can run `target`."""
+    try:
+        require_lab(target)
+    except TreadleError as missing:
+        pytest.skip(str(missing).splitlines()[0])
+
+
+@pytest.fixture(scope="session", params=LAB_TARGETS)
+def target(request):
+    """Each kind of switch in turn. `-k embedded` or `-k bmv2` picks one."""
+    need_lab(request.param)
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def make_lab():
+    """`make_lab(fabric, target)` starts a lab that lasts until the end of the module."""
+    with ExitStack() as stack:
+
+        def make(fabric, target="embedded", **options):
+            need_lab(target)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="treadle-")))
+            return stack.enter_context(start_lab(fabric, target, folder=folder, **options))
+
+        yield make
