@@ -10,13 +10,11 @@ import sys
 import threading
 from pathlib import Path
 
-from treadle_controller.fabric import build_fabric
 from treadle_core.errors import TreadleError
-from treadle_core.profiles import profile_named
-from treadle_lab.live.namespaces import run, settle_in
+from treadle_lab.live.namespaces import settle_in
 from treadle_lab.live.record import CONFIG, RECORD, LabFiles, LabRecord
 from treadle_lab.live.supervisor import supervise
-from treadle_lab.live.switches import Process, configure_all, switch_processes
+from treadle_lab.live.switches import Process, configure_all, interfaces_of, switch_processes
 
 DETACH, PROMPT = b"d", b"p"
 
@@ -32,13 +30,13 @@ def main(files: LabFiles, lifeline_fd: int) -> None:
 
     from treadle_lab.live import network  # Mininet loads while the controller does
 
-    fabric = build_fabric(config.spec)
+    state = config.state()
+    fabric = state.fabric
     net = network.build_network(fabric)
-    if config.target == "bmv2":  # or libpcap sizes its ring for 64 kB frames, and holds only 32
-        for interface in network.switch_interfaces(fabric):
-            run("ethtool", "-K", interface, *network.OFFLOADS_OFF)
-    profile = profile_named(config.target)
-    switches = switch_processes(fabric, fabric.switches.values(), profile, files.sockets)
+    if config.target == "bmv2":
+        for switch in fabric.switches.values():
+            network.offloads_off(interfaces_of(fabric, switch).values())
+    switches = switch_processes(state, files.config, files.sockets)
     for process in switches:
         supervise(process, files.logs, files.run)
     configure_all(switches)

@@ -14,12 +14,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from treadle_controller.fabric import End, Link, build_fabric
+from treadle_controller.fabric import End, Link
 from treadle_core.client import Client
 from treadle_core.documents import suggestion
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home, socket_path
-from treadle_core.profiles import profile_named
 from treadle_lab.live import call
 from treadle_lab.live.namespaces import enter_command, environment, run
 from treadle_lab.live.record import CONFIG, RECORD, LabFiles
@@ -46,9 +45,8 @@ class Lab:
             raise TreadleError(f"the lab in {self.files.home} is still starting") from None
         if os.geteuid() not in (0, self._record.owner):
             raise NeedsRootError("this lab was started as root")
-        config = CONFIG.validate_json(self.files.config.read_bytes())
-        self.fabric = build_fabric(config.spec)
-        self.profile = profile_named(config.target)
+        state = CONFIG.validate_json(self.files.config.read_bytes()).state()
+        self.fabric, self.profile = state.fabric, state.profile
         self.client = Client(str(socket_path(self.files.home, "api")))
 
     def command(self, node: str | None, command: Sequence[str]) -> list[str]:

@@ -51,7 +51,7 @@ def refusal() -> str | None:
 
 def settle_in() -> int:
     """Finish the set-up from inside, as PID 1. Return this process's id as seen from outside."""
-    outer_pid = int(Path("/proc/self").readlink())
+    outer_pid = int(Path("/proc/self").readlink().name)
     run("mount", "-t", "proc", "proc", "/proc")
     run("mount", "-t", "sysfs", "sysfs", "/sys")  # or BMv2 sees the machine's interfaces
     run("ip", "link", "set", "lo", "up")

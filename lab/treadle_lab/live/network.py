@@ -9,14 +9,14 @@ from mininet.link import Link as MininetLink
 from mininet.net import Mininet
 from mininet.node import Switch as MininetSwitch
 
-from treadle_controller.fabric import End, Endpoint, Fabric, Link
+from treadle_controller.fabric import Endpoint, Fabric, Link
 from treadle_core.errors import TreadleError
 from treadle_core.wire.base import format_mac
 from treadle_lab.live.namespaces import run
 from treadle_lab.live.switches import MAX_SHAPED_BPS, interface_name
 
 # With offloads on, a veth hands over frames with no checksum, or larger than the MTU.
-OFFLOADS_OFF = ("tx", "off", "rx", "off", "sg", "off", "tso", "off", "gso", "off", "gro", "off")
+_OFFLOADS_OFF = ("tx", "off", "rx", "off", "sg", "off", "tso", "off", "gso", "off", "gro", "off")
 
 _NIC_QUEUE_BYTES = 4 << 20
 
@@ -72,13 +72,10 @@ def make_cables(fabric: Fabric, links: Iterable[Link], host_pids: dict[str, int]
     run("ip", "-batch", "-", text="\n".join(commands) + "\n")
 
 
-def switch_interfaces(fabric: Fabric) -> list[str]:
-    """Return the interfaces that switches listen on."""
-    return [
-        interface_name(fabric, End(name, port.number))
-        for name, switch in fabric.switches.items()
-        for port in switch.ports
-    ]
+def offloads_off(interfaces: Iterable[str]) -> None:
+    """Ready interfaces for BMv2, whose libpcap otherwise makes room for only 32 frames."""
+    for interface in interfaces:
+        run("ethtool", "-K", interface, *_OFFLOADS_OFF)
 
 
 def _host_setup(fabric: Fabric, endpoints: tuple[Endpoint, ...]) -> Iterable[str]:
@@ -87,7 +84,7 @@ def _host_setup(fabric: Fabric, endpoints: tuple[Endpoint, ...]) -> Iterable[str
         device, rate_bps = interface_name(fabric, endpoint.link.a), endpoint.link.rate_bps
         yield f"echo 1 2>&- >/proc/sys/net/ipv6/conf/{device}/disable_ipv6 || true"
         yield f"echo 0 >/proc/sys/net/ipv4/conf/{device}/rp_filter"
-        yield f"ethtool -K {device} {' '.join(OFFLOADS_OFF)} >/dev/null"
+        yield f"ethtool -K {device} {' '.join(_OFFLOADS_OFF)} >/dev/null"
         if (
             rate_bps <= MAX_SHAPED_BPS
         ):  # this is the NIC's own queue; the switch shapes the way back

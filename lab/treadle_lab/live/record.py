@@ -8,7 +8,9 @@ from typing import IO
 
 from pydantic import TypeAdapter
 
-from treadle_controller.fabric import FabricSpec
+from treadle_controller.fabric import FabricSpec, build_fabric
+from treadle_controller.state import State
+from treadle_core.profiles import profile_named
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class LabConfig:
     target: str
     program: Path | None = None
     plugins: tuple[Path, ...] = ()
+
+    def state(self) -> State:
+        """Return the fabric and its target."""
+        return State(build_fabric(self.spec), profile_named(self.target))
 
 
 @dataclass(frozen=True)

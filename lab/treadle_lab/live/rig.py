@@ -10,16 +10,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from treadle_controller.fabric import End, Fabric, build_fabric
+from treadle_controller.fabric import Fabric
 from treadle_core.errors import TreadleError
 from treadle_core.paths import socket_path
-from treadle_core.profiles import profile_named
 from treadle_host.interfaces import packet_socket
-from treadle_lab.live.namespaces import environment, run, settle_in, unshare_command
+from treadle_lab.live.namespaces import environment, settle_in, unshare_command
 from treadle_lab.live.needs import require_lab
 from treadle_lab.live.record import CONFIG, LabConfig
 from treadle_lab.live.supervisor import supervise
-from treadle_lab.live.switches import configure_all, interface_name, switch_processes
+from treadle_lab.live.switches import configure_all, interface_name, interfaces_of, switch_processes
 
 _ETH_P_ALL = 0x0003
 _SOL_PACKET, _PACKET_IGNORE_OUTGOING = 263, 23
@@ -58,19 +57,16 @@ def start_rig(fabric: Fabric, switch: str, target: str) -> Iterator[Rig]:
 
 def _keep(folder: Path, name: str) -> None:
     """Be PID 1: start the switch, pass the sockets out by stdin, and last until that closes."""
-    from treadle_lab.live.network import OFFLOADS_OFF, make_cables
+    from treadle_lab.live.network import make_cables, offloads_off
 
     settle_in()
     config = CONFIG.validate_json((folder / "config.json").read_bytes())
-    fabric = build_fabric(config.spec)
-    switch = fabric.switches[name]
+    state = config.state()
+    fabric, switch = state.fabric, state.fabric.switches[name]
     make_cables(fabric, [port.link for port in switch.ports], {})
     if config.target == "bmv2":
-        for port in switch.ports:
-            run("ethtool", "-K", interface_name(fabric, End(name, port.number)), *OFFLOADS_OFF)
-    processes = switch_processes(
-        fabric, [switch], profile_named(config.target), folder, ticks=False
-    )
+        offloads_off(interfaces_of(fabric, switch).values())
+    processes = switch_processes(state, folder / "config.json", folder, alone=name)
     supervise(processes[0], folder, folder)
     configure_all(processes)
     lifeline = socket.socket(fileno=0)

@@ -1,6 +1,5 @@
 """Starts a fabric's switches, embedded or BMv2, with the queues that the profile describes."""
 
-import json
 import socket
 import sys
 import time
@@ -9,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from treadle_controller.fabric import End, Fabric, Port, Switch
+from treadle_controller.fabric import End, Fabric, Switch
 from treadle_controller.state import State
 from treadle_core.errors import TreadleError
 from treadle_core.paths import socket_path
-from treadle_core.profiles import Profile
 from treadle_lab.live.namespaces import run
 
 BMV2 = "simple_switch_grpc"
@@ -22,7 +20,8 @@ BMV2_CLI = "simple_switch_CLI"
 MAX_SHAPED_BPS = 10**9
 """No processor fills a faster link, so shaping one would only cost time."""
 
-_QUEUE_PACKETS = 1024
+QUEUE_PACKETS = 1024
+
 _FIRST_THRIFT_PORT = 9090
 _MAX_INTERFACE_NAME = 15
 _START_S = 60
@@ -45,25 +44,29 @@ def interface_name(fabric: Fabric, end: End) -> str:
     return f"_{[*fabric.switches, *fabric.hosts].index(end.node)}-eth{end.port}"
 
 
+def interfaces_of(fabric: Fabric, switch: Switch) -> dict[int, str]:
+    """Return a switch's interfaces by port."""
+    return {p.number: interface_name(fabric, End(switch.name, p.number)) for p in switch.ports}
+
+
+def shaped_rates_bps(switch: Switch) -> dict[int, int]:
+    """Return the rates of the ports that need shaping."""
+    return {p.number: p.link.rate_bps for p in switch.ports if p.link.rate_bps <= MAX_SHAPED_BPS}
+
+
 def switch_processes(
-    fabric: Fabric,
-    switches: Iterable[Switch],
-    profile: Profile,
-    sockets: Path,
-    *,
-    ticks: bool = True,
+    state: State, config: Path, sockets: Path, alone: str | None = None
 ) -> list[Process]:
-    """Return the processes for `switches`. Each serves P4Runtime on `sockets/NAME.sock`."""
-    period_ns = State(fabric, profile).probe_period_ns if ticks else None
-    if profile.name == "bmv2":
-        return [_bmv2(fabric, switch, profile, sockets, period_ns) for switch in switches]
-    # One process holds them all: a Python apiece would take seconds to start, and most memory.
-    rack = sockets / "rack.json"
-    arguments = {
-        each.name: _embedded(fabric, each, profile, sockets, period_ns) for each in switches
-    }
-    rack.write_text(json.dumps(arguments))
-    return [Process("switches", [sys.executable, "-m", "treadle_lab.live.rack", str(rack)])]
+    """Return the processes of all switches, or of one `alone`, which then sends no probes.
+
+    `config` is the file that `state` came from. Each serves P4Runtime on `sockets/NAME.sock`.
+    """
+    if state.profile.name == "bmv2":
+        return [
+            _bmv2(state, name, sockets) for name in ([alone] if alone else state.fabric.switches)
+        ]
+    rack = [sys.executable, "-m", "treadle_lab.live.rack", str(config), str(sockets), alone or ""]
+    return [Process("switches", rack)]
 
 
 def configure_all(processes: Iterable[Process]) -> None:
@@ -73,49 +76,33 @@ def configure_all(processes: Iterable[Process]) -> None:
             each.result()
 
 
-def _common(fabric: Fabric, switch: Switch, profile: Profile, sockets: Path) -> list[str]:
-    interfaces = [
-        f"--interface={port.number}@{interface_name(fabric, End(switch.name, port.number))}"
-        for port in switch.ports
-    ]
-    return [
-        *interfaces,
-        *("--device-id", "1", "--no-p4", "--"),
-        *("--grpc-server-addr", f"unix:{socket_path(sockets, switch.name)}"),
-        *("--cpu-port", str(profile.cpu_port)),
-        *("--priority-queues", str(len(profile.queue_weights))),
-    ]
-
-
-def _shaped(switch: Switch) -> list[Port]:
-    return [port for port in switch.ports if port.link.rate_bps <= MAX_SHAPED_BPS]
-
-
-def _embedded(
-    fabric: Fabric, switch: Switch, profile: Profile, sockets: Path, period_ns: int | None
-) -> list[str]:
-    raise NotImplementedError
-
-
-def _bmv2(
-    fabric: Fabric, switch: Switch, profile: Profile, sockets: Path, period_ns: int | None
-) -> Process:
+def _bmv2(state: State, name: str, sockets: Path) -> Process:
+    fabric, profile, switch = state.fabric, state.profile, state.fabric.switches[name]
     thrift_port = _FIRST_THRIFT_PORT + switch.id
-    # BMv2 shapes each queue apart, in packets a second. The control queue goes unshaped.
-    settings = [f"set_queue_depth {_QUEUE_PACKETS}"] + [
-        f"set_queue_rate {max(1, port.link.rate_bps // (8 * fabric.mtu))} {port.number} {queue}"
-        for port in _shaped(switch)
-        for queue in range(len(profile.queue_weights) - 1)
+    queues = len(profile.queue_weights)
+    command = [
+        BMV2,
+        *(f"--interface={port}@{each}" for port, each in interfaces_of(fabric, switch).items()),
+        *("--thrift-port", str(thrift_port), "--device-id", "1", "--no-p4", "--"),
+        *("--grpc-server-addr", f"unix:{socket_path(sockets, name)}"),
+        *("--cpu-port", str(profile.cpu_port), "--priority-queues", str(queues)),
     ]
-    ticks_a_second = max(1, round(1e9 / period_ns)) if period_ns else 1
-    settings.append(f"set_queue_rate {ticks_a_second} {profile.pacer_port}")
+    # BMv2 shapes each queue apart, in packets a second. The control queue goes unshaped.
+    settings = [
+        f"set_queue_depth {QUEUE_PACKETS}",
+        f"set_queue_rate {max(1, round(1e9 / state.probe_period_ns))} {profile.pacer_port}",
+        *(
+            f"set_queue_rate {max(1, rate_bps // (8 * fabric.mtu))} {port} {queue}"
+            for port, rate_bps in shaped_rates_bps(switch).items()
+            for queue in range(queues - 1)
+        ),
+    ]
 
     def configure() -> None:
-        _wait_for_port(switch.name, thrift_port)
+        _wait_for_port(name, thrift_port)
         run(BMV2_CLI, "--thrift-port", str(thrift_port), text="\n".join(settings))
 
-    own = ["--thrift-port", str(thrift_port)]
-    return Process(switch.name, [BMV2, *own, *_common(fabric, switch, profile, sockets)], configure)
+    return Process(name, command, configure)
 
 
 def _wait_for_port(name: str, port: int) -> None:

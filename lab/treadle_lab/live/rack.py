@@ -1,0 +1,66 @@
+"""All of a lab's embedded switches in one process. A Python apiece would take seconds to start,
+and most of the memory. A switch's name, sent to `rack.control`, restarts that switch."""
+
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from treadle_controller.fabric import Switch
+from treadle_controller.state import State
+from treadle_core.errors import TreadleError
+from treadle_core.paths import socket_path
+from treadle_lab.live.record import CONFIG
+from treadle_lab.live.switches import QUEUE_PACKETS, interfaces_of, shaped_rates_bps
+from treadle_switch import Event, LiveSwitch, Options
+
+
+def main(config: Path, sockets: Path, alone: str) -> None:
+    """Run every switch of the fabric, or one `alone` with no ticks."""
+    state = CONFIG.validate_json(config.read_bytes()).state()
+    switches = {
+        name: LiveSwitch(
+            interfaces_of(state.fabric, switch),
+            _options(state, switch, ticks=not alone),
+            address=f"unix:{socket_path(sockets, name)}",
+            device_id=1,
+        )
+        for name, switch in state.fabric.switches.items()
+        if alone in ("", name)
+    }
+    with ThreadPoolExecutor(16) as pool:  # opening a packet socket mostly waits for the kernel
+        list(pool.map(LiveSwitch.start, switches.values()))
+    (sockets / "rack.control").unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX) as control:
+        control.bind(str(sockets / "rack.control"))
+        control.listen()
+        while True:
+            with control.accept()[0] as caller:
+                restarted = switches[caller.recv(256).decode()]
+                restarted.stop()
+                restarted.start()
+
+
+def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
+    profile, mtu = state.profile, state.fabric.mtu
+    events = {Event.PORT_DOWN, Event.PORT_UP, Event.QUEUE_DROP} | ({Event.TICK} if ticks else set())
+    return Options(
+        cpu_port=profile.cpu_port,
+        priority_queues=len(profile.queue_weights),
+        seed=switch.id,
+        nanoseconds=True,
+        cell_bytes=profile.cell_bytes,
+        queue_capacity=profile.depth_of(QUEUE_PACKETS * mtu, mtu),
+        queue_weights=profile.queue_weights,
+        port_rates_bps=shaped_rates_bps(switch),
+        event_port=profile.event_port,
+        events=frozenset(events),
+        tick_ns=state.probe_period_ns if ticks else None,
+    )
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    except TreadleError as error:
+        sys.exit(str(error))
