@@ -114,6 +114,10 @@ class Clock:
         self._soon.append(action)
         self._lib.sim_interrupt(self._sim)
 
+    def catch_up(self) -> None:
+        """Bring the switches, which may lag by a microsecond, up to the clock."""
+        self._lib.sim_catch_up(self._sim)
+
     def run_for(self, duration_ns: int) -> None:
         """Let time pass."""
         self.wait(Signal(), duration_ns)
@@ -195,11 +199,12 @@ class Clock:
         lib, sim, timers = self._lib, self._sim, self._timers
         reached_deadline = False
         while True:
-            self._do_what_is_due()
-            if condition():
-                return True
             if reached_deadline:
-                return False
+                self.catch_up()
+            self._do_what_is_due()
+            if (holds := bool(condition())) or reached_deadline:
+                self.catch_up()
+                return holds
             until_ns = max(0, min(timers[0][0], deadline_ns)) if timers else deadline_ns
             reached_deadline = lib.sim_run(sim, until_ns) and until_ns == deadline_ns
             if lib.sim_out_of_memory(sim):

@@ -156,6 +156,7 @@ class ControlPlane:
             action()
 
     def _write(self, wave: Wave) -> None:
+        self._clock.catch_up()
         for switch, batch in wave.items():
             if switch not in self._blank:
                 self._switches[switch].write(to_protobuf(batch))

@@ -73,7 +73,7 @@ class Network:
         options = treadle_switch.Options(
             cpu_port=profile.cpu_port, priority_queues=len(Queue), nanoseconds=True, trace=traceable
         )
-        self.switches = {
+        self._switches = {
             name: self._new_switch(replace(options, seed=hash((seed, switch.id)) % 2**64))
             for name, switch in fabric.switches.items()
         }
@@ -102,6 +102,12 @@ class Network:
         self._sessions = Sessions(self.control, self.attach)
         stuck_ns = max(self.settings.watchdog, first.probe_period_ns)
         self.clock.every(stuck_ns, partial(check_for_deadlock, self.sim, self.wires, stuck_ns))
+
+    @property
+    def switches(self) -> Mapping[str, treadle_switch.Switch]:
+        """The switches by name, as they are now."""
+        self.clock.catch_up()
+        return self._switches
 
     # Hosts.
 

@@ -101,7 +101,8 @@ static bool is_stuck(const struct sim *sim, const struct port *port, int queue, 
     return port->paused >> queue & 1 && now_ns(sim) - port->paused_since_ns[queue] >= stuck_ns;
 }
 
-int sim_read_waits(const struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int room) {
+int sim_read_waits(struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int room) {
+    sim_catch_up(sim);
     int count = 0;
     for (int index = 0; index < sim->ports.count * SIM_QUEUES; index++) {
         const struct port *port = port_at(sim, index / SIM_QUEUES);

@@ -7,21 +7,9 @@
 #ifndef TREADLE_SIM_CALENDAR_H
 #define TREADLE_SIM_CALENDAR_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "heap.h"
 
 enum { WHEEL_SLOTS = 64 * 64 };
-
-struct event {
-    struct event *next;
-    uint8_t kind;
-};
-
-struct far_event {
-    uint64_t time_ns, order;
-    struct event *event;
-};
 
 struct calendar {
     uint64_t now_ns;
@@ -29,20 +17,18 @@ struct calendar {
         struct event *first, *last;
     } slots[WHEEL_SLOTS];
     uint64_t used_words, used_slots[WHEEL_SLOTS / 64];
-    struct far_event *heap;
-    size_t heap_count, heap_room;
-    uint64_t next_order;
+    struct heap far;
 };
 
-bool calendar_add_far(struct calendar *calendar, struct event *event, uint64_t time_ns);
+uint64_t calendar_next_ns(struct calendar *calendar);
 
-/* Moves the clock to the next event. If none is due by `until_ns`, stops there and returns false. */
+/* Moves the clock to the next event, or only to `until_ns`, and then returns false. */
 bool calendar_advance(struct calendar *calendar, uint64_t until_ns);
 
 /* `time_ns` is not in the past. Returns false when memory is short. */
 static inline bool calendar_add(struct calendar *calendar, struct event *event, uint64_t time_ns) {
     if (time_ns - calendar->now_ns >= WHEEL_SLOTS)
-        return calendar_add_far(calendar, event, time_ns);
+        return heap_add(&calendar->far, event, time_ns);
     unsigned index = time_ns % WHEEL_SLOTS;
     struct slot *slot = &calendar->slots[index];
     event->next = NULL;

@@ -18,7 +18,7 @@ static void follow_up(struct sim *sim, struct attachment *attachment) {
             return;
         *timer = (struct timer){{.kind = EVENT_TIMER}, attachment};
         attachment->timer_ns = deadline_ns;
-        schedule(sim, &timer->event, deadline_ns);
+        schedule(sim, attachment->port->node, &timer->event, deadline_ns);
     }
     if (engine->has_news && !attachment->has_news) {
         attachment->has_news = sim->interrupted = true;
@@ -92,7 +92,7 @@ void host_on_timer(struct sim *sim, struct event *event) {
     give_block(sim, event, sizeof(struct timer));
     if (!engine || attachment->timer_ns != now_ns(sim))
         return;
-    attachment->timer_ns = UINT64_MAX;
+    attachment->timer_ns = NEVER;
     if (engine->deadline_ns(engine) <= now_ns(sim))
         engine->on_timer(engine, now_ns(sim));
     follow_up(sim, attachment);
@@ -106,7 +106,7 @@ int sim_attach(struct sim *sim, int index, void *engine) {
         return -1;
     attachment->engine = engine;
     attachment->port = port;
-    attachment->timer_ns = UINT64_MAX;
+    attachment->timer_ns = NEVER;
     if (!port->turn)
         port->turn = attachment;
     attachment->next = port->turn->next;

@@ -59,8 +59,8 @@ void judge_mark(struct sim *sim, struct port *port, union tag tag) {
     }
 }
 
-void sim_read_marks(const struct sim *sim, uint32_t first, uint32_t count,
-                    struct sim_flow_marks *out) {
+void sim_read_marks(struct sim *sim, uint32_t first, uint32_t count, struct sim_flow_marks *out) {
+    sim_catch_up(sim);
     for (uint32_t i = 0; i < count; i++)
         out[i] = first + i < sim->flow_room ? sim->flows[first + i].counts
                                             : (struct sim_flow_marks){0};

@@ -15,18 +15,18 @@ static bool happens(struct port *port, double chance) {
     return chance > 0 && (double)(next_random(port) >> 11) * 0x1p-53 < chance;
 }
 
-void fly(struct sim *sim, struct port *to, const tsw_frame *frame, uint64_t arrival_ns) {
+void fly(struct sim *sim, struct port *from, const tsw_frame *frame, uint64_t arrival_ns) {
     struct flight *flight = take_block(sim, sizeof *flight + frame->size);
     if (!flight)
         return;
     flight->event.kind = EVENT_ARRIVAL;
-    flight->to = to;
+    flight->to = from->peer;
     flight->tag.bits = frame->tag;
     flight->stored = (uint16_t)frame->size;
-    flight->generation = to->generation;
+    flight->generation = from->generation;
     flight->length = frame->size + frame->virtual_size;
     memcpy(flight->data, frame->data, frame->size);
-    schedule(sim, &flight->event, arrival_ns);
+    schedule(sim, from->peer_node, &flight->event, arrival_ns);
 }
 
 /* Takes the line for one frame. Returns when its first bit leaves. */
@@ -55,7 +55,7 @@ static bool send_with_faults(struct sim *sim, struct port *port, const tsw_frame
         uint64_t held_ns = 0;
         if (happens(port, faults->reordering))
             held_ns = next_random(port) % (faults->reorder_ns + 1);
-        fly(sim, port->peer, frame, arrival_of_last_frame(port) + held_ns);
+        fly(sim, port, frame, arrival_of_last_frame(port) + held_ns);
     }
     return true;
 }
@@ -63,16 +63,15 @@ static bool send_with_faults(struct sim *sim, struct port *port, const tsw_frame
 void link_send(struct sim *sim, struct port *port, const tsw_frame *frame) {
     uint32_t length = frame->size + frame->virtual_size;
     uint64_t start_ns = occupy(sim, port, length);
-    bool is_probe = ether_type_of(frame->data, frame->size) == ETHER_TYPE_EVENT;
-    if (is_probe) {
+    if (is_probe(frame)) {
         port->counters.probes++;
     } else {
         port->counters.packets++;
         port->counters.bytes += length;
     }
     if (port->is_plain)
-        fly(sim, port->peer, frame, arrival_of_last_frame(port));
-    else if (!send_with_faults(sim, port, frame, start_ns) && !is_probe)
+        fly(sim, port, frame, arrival_of_last_frame(port));
+    else if (!send_with_faults(sim, port, frame, start_ns) && !is_probe(frame))
         port->counters.lost++;
 }
 
@@ -97,7 +96,7 @@ void link_send_pfc(struct sim *sim, struct port *port, uint8_t queue, bool pause
     if (port->tapped)
         show_pfc_to_tap(sim, port, queue, pause, start_ns);
     *flight = (struct pfc_flight){{.kind = EVENT_PFC}, port->peer, port->generation, queue, pause};
-    schedule(sim, &flight->event, arrival_of_last_frame(port));
+    schedule(sim, port->peer_node, &flight->event, arrival_of_last_frame(port));
 }
 
 static void note_whether_plain(struct port *port) {
@@ -111,6 +110,7 @@ void sim_connect(struct sim *sim, int port, int other_port) {
     for (int i = 0; i < 2; i++) {
         struct port *end = ends[i];
         end->peer = ends[!i];
+        end->peer_node = end->peer->node;
         end->has_carrier = end->is_plain = true;
         end->random_state = sim->config.seed;
         end->random_state = next_random(end) + (uint64_t)end->index;
@@ -119,11 +119,13 @@ void sim_connect(struct sim *sim, int port, int other_port) {
 }
 
 void sim_set_faults(struct sim *sim, int port, const struct sim_faults *faults) {
+    sim_catch_up(sim);
     port_at(sim, port)->faults = *faults;
     note_whether_plain(port_at(sim, port));
 }
 
 void sim_set_tap(struct sim *sim, int port, bool on) {
+    sim_catch_up(sim);
     port_at(sim, port)->tapped = on;
     note_whether_plain(port_at(sim, port));
 }
@@ -145,6 +147,7 @@ static void set_carrier(struct sim *sim, struct port *port, bool up) {
 }
 
 void sim_set_carrier(struct sim *sim, int port, bool up) {
+    sim_catch_up(sim);
     set_carrier(sim, port_at(sim, port), up);
     set_carrier(sim, port_at(sim, port)->peer, up);
 }

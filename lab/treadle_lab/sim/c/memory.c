@@ -40,13 +40,19 @@ void *allocate(struct sim *sim, size_t size) {
 }
 
 void free_memory(struct sim *sim) {
+    for (int i = 0; i < sim->switches.count; i++) {
+        struct node *node = sim->switches.items[i];
+        free(node->inbox.near);
+        free(node->inbox.far.items);
+    }
     for (int i = 0; i < sim->slabs.count; i++)
         free(sim->slabs.items[i]);
     free(sim->slabs.items);
     free(sim->nodes.items);
     free(sim->ports.items);
     free(sim->attachments.items);
-    free(sim->calendar.heap);
+    free(sim->switches.items);
+    free(sim->hosts.far.items);
     free(sim->flows);
     free(sim);
 }

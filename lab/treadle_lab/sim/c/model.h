@@ -18,6 +18,7 @@ enum {
     CACHE_LINE = 64,
     LOSSY = SIM_QUEUES, /* a priority that nothing pauses */
     JUDGED_HOPS = 6,
+    NEAR_WINDOWS = 8,
     ETHER_TYPE_IPV4 = 0x0800,
     ETHER_TYPE_EVENT = 0x88B6,
 };
@@ -75,7 +76,8 @@ struct ingress {
 /* The fields that every frame needs come first, to share cache lines. */
 struct port {
     _Alignas(CACHE_LINE) struct node *node;
-    struct port *peer;
+    struct port *peer; /* itself, for the CPU's and the events' */
+    struct node *peer_node;
     uint64_t busy_until_ps;
     uint64_t unpaused_until_ps; /* see judge.c */
     double ps_per_byte;
@@ -85,7 +87,6 @@ struct port {
     uint8_t backlogged, paused, pausing; /* a bit for each queue */
     bool waking, has_carrier, tapped;
     bool is_plain; /* a carrier, no faults and no tap */
-    int index;
 
     struct event wake;
     struct attachment *turn; /* a host's engines, in a ring, from the next to send */
@@ -95,16 +96,29 @@ struct port {
 
     _Alignas(CACHE_LINE / 2) struct queue queues[SIM_QUEUES];
     struct ingress ingress[SIM_QUEUES];
+    int index;
     uint32_t headroom_bytes; /* for each lossless priority */
     uint64_t paused_since_ns[SIM_QUEUES], any_paused_since_ns;
     struct sim_faults faults;
     uint64_t random_state;
 };
 
+/* A switch's events, between its turns. */
+struct inbox {
+    uint64_t next_ns;
+    struct mail {
+        uint64_t time_ns;
+        struct event *event;
+    } *near; /* in no order of time, and all looked at in each turn */
+    uint32_t count, room;
+    struct heap far;
+};
+
 struct node {
     struct sim *sim;
     tsw_switch *pipeline; /* NULL for a host */
     uint64_t free_bytes;  /* of the shared buffer */
+    struct inbox inbox;
     struct port *ports[TSW_PORTS];
     int index;
     uint32_t event_sequence;
@@ -142,18 +156,22 @@ struct departure {
 struct sim {
     struct sim_config config;
     uint32_t cost_per_byte[SIM_QUEUES]; /* in a port's virtual time */
-    bool interrupted, out_of_memory;
+    uint64_t now_ns; /* of the event in hand, or else the hosts' */
+    uint64_t window_ns, window_end_ns;
+    struct node *whose_turn;
+    uint32_t events; /* in this call of sim_run */
+    bool running, has_window, interrupted, out_of_memory;
     bool is_first_copy; /* of the frame in ingress: the one that its port's headroom is for */
     struct departure departure;
     uint32_t traced_flow, flow_room;
     struct flow *flows;
     uint64_t traversals;
-    struct list nodes, ports, attachments, slabs;
+    struct list nodes, switches, ports, attachments, slabs;
     struct attachment *first_with_news, *last_with_news;
     char *slab_next, *slab_end;
     struct event *free_blocks[(sizeof(struct flight) + TSW_MAX_FRAME) / CACHE_LINE + 2];
     uint8_t frame[ENGINE_MAX_FRAME];
-    struct calendar calendar;
+    struct calendar hosts, turn;
 };
 
 /* memory.c. What these give lasts until sim_free. Each sets out_of_memory when it fails. */
@@ -162,16 +180,20 @@ int list_add(struct sim *sim, struct list *list, void *item);
 void run_out_of_memory(struct sim *sim);
 void free_memory(struct sim *sim);
 
+/* turns.c */
+bool inbox_grow(struct inbox *inbox);
+
 /* links.c */
 void link_send(struct sim *sim, struct port *port, const tsw_frame *frame);
 void link_send_pfc(struct sim *sim, struct port *port, uint8_t queue, bool pause);
-void fly(struct sim *sim, struct port *to, const tsw_frame *frame, uint64_t arrival_ns);
+void fly(struct sim *sim, struct port *from, const tsw_frame *frame, uint64_t arrival_ns);
 
 /* switches.c */
 void switch_start(struct node *node);
 void switch_receive(struct sim *sim, struct port *port, const tsw_frame *frame);
 void switch_send_next(struct sim *sim, struct port *port);
 void switch_serve_uncabled(struct sim *sim, struct node *node);
+void switch_flush(struct node *node);
 void switch_raise(struct node *node, tsw_event event);
 
 /* buffer.c */
@@ -188,14 +210,29 @@ void host_on_timer(struct sim *sim, struct event *event);
 void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length);
 void judge_mark(struct sim *sim, struct port *port, union tag tag);
 
-static inline uint64_t now_ns(const struct sim *sim) { return sim->calendar.now_ns; }
+static inline uint64_t now_ns(const struct sim *sim) { return sim->now_ns; }
 
 static inline struct port *port_at(const struct sim *sim, int index) {
     return sim->ports.items[index];
 }
 
-static inline void schedule(struct sim *sim, struct event *event, uint64_t time_ns) {
-    if (!calendar_add(&sim->calendar, event, time_ns))
+static inline bool post(struct sim *sim, struct inbox *inbox, struct event *event,
+                        uint64_t time_ns) {
+    inbox->next_ns = MIN(inbox->next_ns, time_ns);
+    if (time_ns - now_ns(sim) > NEAR_WINDOWS * sim->window_ns)
+        return heap_add(&inbox->far, event, time_ns);
+    if (inbox->count == inbox->room && !inbox_grow(inbox))
+        return false;
+    inbox->near[inbox->count++] = (struct mail){time_ns, event};
+    return true;
+}
+
+static inline void schedule(struct sim *sim, struct node *node, struct event *event,
+                            uint64_t time_ns) {
+    bool is_in_turn = node == sim->whose_turn && time_ns <= sim->window_end_ns;
+    if (is_in_turn || !node->pipeline
+            ? !calendar_add(is_in_turn ? &sim->turn : &sim->hosts, event, time_ns)
+            : !post(sim, &node->inbox, event, time_ns))
         run_out_of_memory(sim);
 }
 
@@ -228,11 +265,15 @@ static inline void wake_when_free(struct sim *sim, struct port *port) {
     if (port->waking)
         return;
     port->waking = true;
-    schedule(sim, &port->wake, MAX(now_ns(sim), port->busy_until_ps / PS_PER_NS));
+    schedule(sim, port->node, &port->wake, MAX(now_ns(sim), port->busy_until_ps / PS_PER_NS));
 }
 
 static inline uint16_t ether_type_of(const uint8_t *data, uint32_t stored) {
     return stored < 14 ? 0 : (uint16_t)(data[12] << 8 | data[13]);
+}
+
+static inline bool is_probe(const tsw_frame *frame) {
+    return ether_type_of(frame->data, frame->size) == ETHER_TYPE_EVENT;
 }
 
 #pragma GCC visibility pop

@@ -17,6 +17,7 @@
 #define SIM_QUEUES 4
 #define SIM_LINE_OVERHEAD 24 /* FCS, preamble and gap */
 #define SIM_MIN_FRAME 60
+#define SIM_MAX_WINDOW_NS 1000 /* the most by which a switch lags the clock: see turns.c */
 
 struct sim;
 
@@ -101,6 +102,9 @@ int sim_take_news(struct sim *sim);
  * packet-in or sim_interrupt, when memory is short, and often enough for Ctrl-C to be felt. */
 bool sim_run(struct sim *sim, uint64_t until_ns);
 void sim_interrupt(struct sim *sim);
+/* Brings the switches up to the clock, before their tables or registers are touched. The functions
+ * here that need it do it themselves. */
+void sim_catch_up(struct sim *sim);
 uint64_t sim_now_ns(const struct sim *sim);
 bool sim_out_of_memory(const struct sim *sim);
 
@@ -119,13 +123,12 @@ void sim_set_tap(struct sim *sim, int port, bool on);
 void sim_trace_flow(struct sim *sim, uint32_t flow);
 
 /* Fills one element for each of `count` ports, or flows, from `first`. */
-void sim_read_counters(const struct sim *sim, int first, int count, struct sim_counters *out);
-void sim_read_marks(const struct sim *sim, uint32_t first, uint32_t count,
-                    struct sim_flow_marks *out);
+void sim_read_counters(struct sim *sim, int first, int count, struct sim_counters *out);
+void sim_read_marks(struct sim *sim, uint32_t first, uint32_t count, struct sim_flow_marks *out);
 void sim_reset_peaks(struct sim *sim);
 /* Frames that have come to a switch over a link. */
 uint64_t sim_traversals(const struct sim *sim);
 /* Lists up to `room` waits among queues paused for `stuck_ns` or more. Returns how many exist. */
-int sim_read_waits(const struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int room);
+int sim_read_waits(struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int room);
 
 #endif

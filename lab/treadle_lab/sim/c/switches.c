@@ -1,6 +1,8 @@
 /* A switch outside its P4: the queues between ingress and egress, and the platform's events. */
 #include "model.h"
 
+enum { QUEUED_PACKET_LINES = 6 }; /* about what the switch keeps of a RoCE packet */
+
 static struct port *cabled_port(const struct node *node, uint16_t number) {
     return node->ports[number];
 }
@@ -57,7 +59,7 @@ static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
     push(&port->queues[0], packet);
     if (!port->waking) {
         port->waking = true;
-        schedule(node->sim, &port->wake, now_ns(node->sim) + node->sim->config.uncabled_ns);
+        schedule(node->sim, node, &port->wake, now_ns(node->sim) + node->sim->config.uncabled_ns);
     }
 }
 
@@ -94,6 +96,8 @@ static tsw_packet *dequeue(struct sim *sim, struct port *port, int index) {
     port->counters.queued_bytes -= packet->length;
     if (!queue->first)
         port->backlogged &= (uint8_t)~(1 << index);
+    for (int line = 0; line < QUEUED_PACKET_LINES; line++)
+        __builtin_prefetch((char *)queue->first + line * CACHE_LINE);
     buffer_release(port->node, packet);
     return packet;
 }
@@ -157,7 +161,7 @@ void switch_receive(struct sim *sim, struct port *port, const tsw_frame *frame) 
     bool traced = is_traced(sim, frame->tag);
     if (traced)
         tsw_set_tracing(node->pipeline, true);
-    sim->traversals += port->peer != NULL;
+    sim->traversals += port->peer != port;
     sim->is_first_copy = true;
     tsw_ingress(node->pipeline, port->number, frame, now_ns(sim));
     sim->is_first_copy = false;
@@ -201,7 +205,8 @@ void switch_send_next(struct sim *sim, struct port *port) {
     while ((ready = port->backlogged & ~port->paused) && is_free(sim, port)) {
         int index = choose_queue(sim, port, ready);
         tsw_packet *packet = dequeue(sim, port, index);
-        uint64_t was_busy_until_ps = port->busy_until_ps, cost_ps = line_time_ps(port, packet->length);
+        uint64_t was_busy_until_ps = port->busy_until_ps;
+        uint64_t cost_ps = line_time_ps(port, packet->length);
         run_egress(sim, port->node, packet, port->queues[index].cells);
         if (port->busy_until_ps == was_busy_until_ps) /* egress has dropped it */
             port->unpaused_until_ps -= MIN(cost_ps, port->unpaused_until_ps);
@@ -216,16 +221,15 @@ void switch_serve_uncabled(struct sim *sim, struct node *node) {
     while (queue->first && queue->first->enqueued_ns + sim->config.uncabled_ns <= now_ns(sim))
         run_egress(sim, node, pop(queue), 0);
     if ((port->waking = queue->first))
-        schedule(sim, &port->wake, queue->first->enqueued_ns + sim->config.uncabled_ns);
+        schedule(sim, node, &port->wake, queue->first->enqueued_ns + sim->config.uncabled_ns);
 }
 
-void sim_flush(struct sim *sim, int index) {
-    struct node *node = sim->nodes.items[index];
+void switch_flush(struct node *node) {
     while (node->uncabled.queues[0].first)
         tsw_discard(pop(&node->uncabled.queues[0]));
     for (uint16_t number = 0; number < TSW_PORTS; number++) {
         struct port *port = cabled_port(node, number);
         while (port && port->backlogged)
-            tsw_discard(dequeue(sim, port, __builtin_ctz(port->backlogged)));
+            tsw_discard(dequeue(node->sim, port, __builtin_ctz(port->backlogged)));
     }
 }

@@ -1,0 +1,33 @@
+/* Events by time, and then in the order in which they were added. */
+#ifndef TREADLE_SIM_HEAP_H
+#define TREADLE_SIM_HEAP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define NEVER UINT64_MAX
+
+struct event {
+    struct event *next;
+    uint8_t kind;
+};
+
+struct heap {
+    struct heap_item {
+        uint64_t time_ns, order;
+        struct event *event;
+    } *items;
+    size_t count, room;
+    uint64_t next_order;
+};
+
+/* Returns false when memory is short. */
+bool heap_add(struct heap *heap, struct event *event, uint64_t time_ns);
+struct event *heap_take(struct heap *heap);
+
+static inline uint64_t heap_next_ns(const struct heap *heap) {
+    return heap->count ? heap->items[0].time_ns : NEVER;
+}
+
+#endif

@@ -1,0 +1,166 @@
+/*
+ * The event loop. Time moves in windows no longer than the shortest link's delay, so nothing that
+ * a node sends within a window can reach another within it. The hosts go through the window first,
+ * together and in order of time. Then each switch takes a turn of its own, which keeps its tables
+ * and queues in the processor's cache for hundreds of packets.
+ *
+ * The clock is the hosts'. Python can therefore interrupt them at any nanosecond, and whatever
+ * reads or changes a switch has the switches catch up first.
+ */
+#include <stdlib.h>
+
+#include "model.h"
+
+bool inbox_grow(struct inbox *inbox) {
+    uint32_t room = 2 * inbox->room + 64;
+    struct mail *larger = realloc(inbox->near, room * sizeof *larger);
+    if (!larger)
+        return false;
+    inbox->near = larger;
+    inbox->room = room;
+    return true;
+}
+
+static void on_arrival(struct sim *sim, struct flight *flight) {
+    struct port *port = flight->to;
+    tsw_frame frame = {flight->data, flight->stored, flight->length - flight->stored, flight->tag.bits};
+    if (flight->generation != port->generation)
+        port->peer->counters.lost += !is_probe(&frame);
+    else if (port->node->pipeline)
+        switch_receive(sim, port, &frame);
+    else
+        host_receive(sim, port, flight);
+    give_block(sim, &flight->event, sizeof *flight + flight->stored);
+}
+
+static void on_port_free(struct sim *sim, struct port *port) {
+    port->waking = false;
+    if (port->node->pipeline)
+        switch_send_next(sim, port);
+    else
+        host_send_next(sim, port);
+}
+
+static void on_pfc(struct sim *sim, struct pfc_flight *flight) {
+    if (flight->generation == flight->to->generation)
+        pfc_obey(sim, flight->to, flight->queue, flight->pause);
+    give_block(sim, &flight->event, sizeof *flight);
+}
+
+static void on_tick(struct sim *sim, struct node *node) {
+    switch_raise(node, (tsw_event){.kind = TSW_EVENT_TICK});
+    schedule(sim, node, &node->tick, now_ns(sim) + sim->config.tick_ns);
+}
+
+/* Runs a calendar's events through `until_ns`, or until `stop` is set. */
+static void run_calendar(struct sim *sim, struct calendar *calendar, uint64_t until_ns,
+                         const bool *stop) {
+    for (struct event *event; !*stop && (event = calendar_take(calendar, until_ns));) {
+        sim->now_ns = calendar->now_ns;
+        sim->events++;
+        switch ((enum event_kind)event->kind) {
+        case EVENT_ARRIVAL:
+            on_arrival(sim, (struct flight *)event);
+            break;
+        case EVENT_PORT_FREE:
+            on_port_free(sim, CONTAINER(event, struct port, wake));
+            break;
+        case EVENT_PFC:
+            on_pfc(sim, (struct pfc_flight *)event);
+            break;
+        case EVENT_TIMER:
+            host_on_timer(sim, event);
+            break;
+        case EVENT_TICK:
+            on_tick(sim, CONTAINER(event, struct node, tick));
+            break;
+        case EVENT_UNCABLED:
+            switch_serve_uncabled(sim, CONTAINER(event, struct node, uncabled.wake));
+            break;
+        }
+    }
+    sim->now_ns = sim->hosts.now_ns;
+}
+
+/* Moves what is due from an inbox to the calendar of the turn. */
+static void open_mail(struct sim *sim, struct inbox *inbox, uint64_t until_ns) {
+    struct calendar *calendar = &sim->turn;
+    calendar->now_ns = inbox->next_ns;
+    for (uint64_t time_ns; (time_ns = heap_next_ns(&inbox->far)) <= until_ns;)
+        calendar_add(calendar, heap_take(&inbox->far), time_ns);
+    uint64_t next_ns = heap_next_ns(&inbox->far);
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < inbox->count; i++) {
+        struct mail mail = inbox->near[i];
+        if (mail.time_ns <= until_ns) {
+            __builtin_prefetch((char *)mail.event + CACHE_LINE);
+            calendar_add(calendar, mail.event, mail.time_ns);
+        } else {
+            inbox->near[kept++] = mail;
+            next_ns = MIN(next_ns, mail.time_ns);
+        }
+    }
+    inbox->count = kept;
+    inbox->next_ns = next_ns;
+}
+
+/* Brings every switch up to the hosts' time, and so ends the window. */
+static void run_switches(struct sim *sim) {
+    uint64_t until_ns = sim->window_end_ns = sim->hosts.now_ns;
+    for (int i = 0; i < sim->switches.count; i++) {
+        struct node *node = sim->switches.items[i];
+        if (node->inbox.next_ns > until_ns)
+            continue;
+        sim->whose_turn = node;
+        open_mail(sim, &node->inbox, until_ns);
+        run_calendar(sim, &sim->turn, until_ns, &(bool){false});
+    }
+    sim->whose_turn = NULL;
+    sim->has_window = false;
+}
+
+static uint64_t next_event_ns(struct sim *sim) {
+    uint64_t next_ns = calendar_next_ns(&sim->hosts);
+    for (int i = 0; i < sim->switches.count; i++)
+        next_ns = MIN(next_ns, ((struct node *)sim->switches.items[i])->inbox.next_ns);
+    return next_ns;
+}
+
+/* Returns true on reaching `until_ns`. */
+static bool run_window(struct sim *sim, uint64_t until_ns) {
+    if (!sim->has_window) {
+        uint64_t start_ns = next_event_ns(sim);
+        if (start_ns > until_ns) {
+            sim->now_ns = sim->hosts.now_ns = until_ns;
+            return true;
+        }
+        sim->window_end_ns = start_ns + sim->window_ns - 1;
+        sim->has_window = true;
+    }
+    run_calendar(sim, &sim->hosts, MIN(until_ns, sim->window_end_ns), &sim->interrupted);
+    if (sim->interrupted)
+        return false;
+    if (until_ns < sim->window_end_ns)
+        return true;
+    run_switches(sim);
+    return false;
+}
+
+bool sim_run(struct sim *sim, uint64_t until_ns) {
+    enum { EVENTS_PER_CALL = 1 << 18 };
+    bool reached = false;
+    sim->interrupted = sim->out_of_memory || sim->first_with_news;
+    sim->running = true;
+    for (sim->events = 0; !reached && !sim->interrupted && sim->events < EVENTS_PER_CALL;)
+        reached = run_window(sim, MAX(until_ns, now_ns(sim)));
+    sim->running = false;
+    return reached;
+}
+
+void sim_catch_up(struct sim *sim) {
+    if (sim->running || !sim->has_window)
+        return;
+    sim->running = true;
+    run_switches(sim);
+    sim->running = false;
+}
