@@ -97,11 +97,6 @@ INLINE const u8 *take(const u8 *in, void *bytes, size_t size) {
     return in + size;
 }
 
-INLINE u64 divide(tsw_context *c, u64 a, u64 b, bool remainder) {
-    if (UNLIKELY(b == 0)) return tsw_count(c->sw, TSW_FAULT_DIVISION_BY_ZERO), 0;
-    return remainder ? a % b : a / b;
-}
-
 INLINE void count(tsw_context *c, tsw_counter *counter) {
     counter->packets++;
     counter->bytes += c->carried.arrival_length;

@@ -18,24 +18,3 @@ void wide_multiply(u64 *restrict out, u32 n, const u64 *a, const u64 *b) {
         }
     }
 }
-
-void wide_divide(tsw_context *c, u64 *restrict out, u32 n, const u64 *a, const u64 *b) {
-    u64 *quotient = out, *remainder = out + n;
-    EACH_WORD(i, 2 * n) out[i] = 0;
-    if (wide_compare(b, remainder, n, false) == 0) {
-        tsw_count(c->sw, TSW_FAULT_DIVISION_BY_ZERO);
-        return;
-    }
-    for (u32 bit = 64 * n; bit--;) {
-        u64 carry = a[bit / 64] >> bit % 64 & 1;
-        EACH_WORD(i, n) {
-            u64 word = remainder[i];
-            remainder[i] = word << 1 | carry;
-            carry = word >> 63;
-        }
-        if (carry || wide_compare(remainder, b, n, false) >= 0) {
-            wide_subtract(remainder, n, remainder, b);
-            quotient[bit / 64] |= (u64)1 << bit % 64;
-        }
-    }
-}

@@ -63,7 +63,10 @@ INLINE void wide_add(u64 *restrict out, u32 n, const u64 *a, const u64 *b) {
     }
     if (!(carries >> 63)) return;
     bool carry = false;
-    EACH_WORD(i, n) carry = (out[i] < a[i]) | __builtin_add_overflow(out[i], (u64)carry, &out[i]);
+    EACH_WORD(i, n) {
+        bool first = out[i] < a[i];
+        carry = first | __builtin_add_overflow(out[i], (u64)carry, &out[i]);
+    }
 }
 
 INLINE void wide_subtract(u64 *out, u32 n, const u64 *a, const u64 *b) {
@@ -102,6 +105,3 @@ INLINE int wide_compare(const u64 *a, const u64 *b, u32 n, bool is_signed) {
 }
 
 void wide_multiply(u64 *restrict out, u32 n, const u64 *a, const u64 *b);
-
-/* Unsigned. `out` takes 2n words: the quotient, then the remainder. Division by zero gives 0. */
-void wide_divide(tsw_context *c, u64 *restrict out, u32 n, const u64 *a, const u64 *b);

@@ -158,9 +158,6 @@ class Arithmetic(Code):
             case ">>" if first.bits <= 64:
                 function = "shift_right_signed" if first.signed else "shift_right"
                 return f"{function}({self.word(first)}, {self.count(last)})"
-            case "/" | "%" if max(first.bits, last.bits) <= 64:
-                remainder = c_bool(operator == "%")
-                return f"divide(&p->c, {self.word(first)}, {self.word(last)}, {remainder})"
             case "wrap" if value.bits < 64:
                 return f"sign_extend({self.word(first)}, {value.bits})"
             case "wrap":
@@ -196,11 +193,6 @@ class Arithmetic(Code):
                 own = _whole(first.bits)
                 source = self.words(first, own), own, first.signed
                 return self._call("wide_shift_right", count, *source, self.count(last))
-            case "/" | "%":
-                own, name = _whole(max(first.bits, last.bits)), self._temporary()
-                arguments = f"{name}, {own}, {self.words(first, own)}, {self.words(last, own)}"
-                self.line(f"u64 {name}[{2 * own}];", f"wide_divide(&p->c, {arguments});")
-                return name if value.operator == "/" else f"({name} + {own})"
             case "wrap" if 64 * count > value.bits:
                 return self._call("wide_wrap", count, self.words(first, count), value.bits)
             case "wrap":

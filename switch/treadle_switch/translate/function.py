@@ -23,7 +23,7 @@ from treadle_switch.translate.source import Unit
 from treadle_switch.translate.storage import Instance, Side, Storage
 from treadle_switch.translate.values import Constant, Value, Word, Words, binary, constant
 
-_BINARY = ("+", "-", "*", "/", "%", "<<", ">>", "&", "|", "^", *values.COMPARISONS)
+_BINARY = ("+", "-", "*", "<<", ">>", "&", "|", "^", *values.COMPARISONS)
 _HEADER_FORMS = ("header", "dereference_header_stack", "access_union_header")
 _UNION_FORMS = ("header_union", "dereference_union_stack")
 

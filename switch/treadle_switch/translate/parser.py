@@ -169,6 +169,8 @@ class _Parser:
         """Return one part of a `select`, unsigned, with exactly its declared width."""
         if operand["type"] == "lookahead":
             return self._operand(operand)
+        if unwrap(operand)[0] == "last_stack_index":  # the one expression that p4c leaves here
+            return values.truncate(self._f.value(operand), 32)
         instance, field = self._f.field(operand)
         return replace(self._f.bits(instance, field), bits=field.width)
 

@@ -92,9 +92,6 @@ def binary(operator: str, left: Value, right: Value) -> Value:
             bits, signed = bits + 1, True
         case "*":
             bits = left.bits + right.bits
-        case "/" | "%":
-            left, right = truncate(left, left.bits), truncate(right, right.bits)
-            bits, signed = left.bits, False
         case "&":
             if isinstance(right, Constant) and not left.signed and covers(right, left.bits):
                 return left
