@@ -1,0 +1,75 @@
+"""What the congestion benchmarks share: their scenarios, DCQCN's settings, and intervals."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle_core.errors import TreadleError
+from treadle_lab.sim.results import Result
+from treadle_lab.sim.traffic import FlowResult
+
+SCENARIOS = Path(__file__).parent / "scenarios"
+
+# Student's t for 95%, by the number of samples.
+_T = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
+
+
+@dataclass(frozen=True)
+class ParameterSet:
+    """DCQCN's settings at the NIC, and the marking curve that goes with them."""
+
+    name: str
+    algorithm: str
+    ecn: Mapping[str, Any]
+
+
+PAPER = ParameterSet("paper", "dcqcn", {"low": "5 kB", "high": "200 kB", "chance": 0.01})
+VENDOR = ParameterSet(
+    "vendor", "dcqcn-vendor", {"low": "100 kB", "high": "400 kB", "chance": 0.2, "per_rate": "25G"}
+)
+
+
+class Estimate(NamedTuple):
+    """A mean over seeds, and half of its 95% interval. One seed gives no interval."""
+
+    mean: float
+    margin: float | None
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> "Estimate":
+        """Return the estimate from up to five values. NaN stands for no value."""
+        known = [value for value in values if not math.isnan(value)]
+        if len(known) < 2:
+            return cls(known[0] if known else math.nan, None)
+        error = statistics.stdev(known) / math.sqrt(len(known))
+        return cls(statistics.fmean(known), _T[len(known)] * error)
+
+    def __str__(self) -> str:
+        if math.isnan(self.mean):
+            return "-"
+        digits = 0 if self.mean >= 100 or self.mean == round(self.mean) else 1 + (self.mean < 10)
+        margin = f" ± {self.margin:,.{digits}f}" if self.margin else ""
+        return f"{self.mean:,.{digits}f}{margin}"
+
+
+def completed(result: Result) -> Result:
+    """Return a run's result, unless flows are missing from it."""
+    if not result.succeeded:
+        raise TreadleError(f"{result.name}, seed {result.seed}: {result.cause}")
+    return result
+
+
+def sized(flows: Sequence[FlowResult], low: float, high: float) -> list[FlowResult]:
+    """Return the flows of at least `low` bytes and under `high`."""
+    return [flow for flow in flows if low <= flow.size_bytes < high]
+
+
+def percentile(values: Iterable[float | None], percent: float) -> float:
+    """Return a percentile of the values that are known, or NaN if none is."""
+    known = [value for value in values if value is not None]
+    return float(np.percentile(known, percent)) if known else math.nan
