@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
+from treadle_core.wire.base import Queue
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class Profile:
 
     queue_weights: tuple[int, ...] = (1, 4, 4, 16)
     """Each queue's share of a busy port, by `wire.base.Queue`. None can starve."""
+    ordered_queues: tuple[int, ...] = (Queue.DATA, Queue.CONGESTING)
+    """The second never overtakes the first, so that isolating a flow keeps its order."""
 
     max_groups: int = 32_767
     max_group_nodes: int = 65_536
@@ -78,6 +81,7 @@ BMV2 = Profile(
     hop_latency_ns=2_000_000,
     probe_period_ns=200_000_000,
     silence_hold_ns=2_000_000_000,
+    ordered_queues=(),
     max_groups=4096,
     max_group_nodes=4096,
 )

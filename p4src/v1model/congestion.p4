@@ -40,14 +40,15 @@ control CongestionIngress(in headers_t hdr, inout metadata_t meta,
 }
 
 // Turns a clone into a message, and sends it round to ingress.
-control Notices(inout headers_t hdr, in metadata_t meta) {
+control Notices(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t standard) {
     apply {
         hdr.ethernet = { FABRIC_MAC, FABRIC_MAC, ETHERTYPE_ISOLATION };
         hdr.isolation = {
             kind = (IsolationKind)meta.notice_kind, reserved = 0, filling = meta.notice_filling,
             port = (bit<16>)meta.notice_port, value = meta.notice_value
         };
-        recirculate_preserving_field_list(KEEP_NOTHING);
+        meta.notice_time = (bit<32>)standard.egress_global_timestamp;
+        recirculate_preserving_field_list(KEEP_TIME);
     }
 }
 

@@ -115,7 +115,8 @@ control Isolation(in headers_t hdr, inout metadata_t meta, inout standard_metada
         if (hold == 0) {
             return;
         }
-        bit<32> now = (bit<32>)standard.ingress_global_timestamp;
+        bool is_notice = hdr.isolation.isValid() && standard.instance_type == INSTANCE_RECIRCULATED;
+        bit<32> now = is_notice ? meta.notice_time : (bit<32>)standard.ingress_global_timestamp;
         bit<32> port = (bit<32>)standard.egress_spec;
         bit<32> left_through = now;
         bool isolates = false;
@@ -134,7 +135,7 @@ control Isolation(in headers_t hdr, inout metadata_t meta, inout standard_metada
             }
             meta.flow_hash = hdr.isolation.value;
             isolates = true;
-            if (standard.instance_type == INSTANCE_RECIRCULATED && hdr.isolation.filling == 1) {
+            if (is_notice && hdr.isolation.filling == 1) {
                 standard.egress_spec = (port_t)port;
                 standard.priority = QUEUE_CONTROL;
                 meta.drop_reason = DropReason.NONE;

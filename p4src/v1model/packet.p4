@@ -26,6 +26,7 @@ const bit<32> SESSION_NOTICES = 3;
 const bit<8> KEEP_NOTHING = 0;
 const bit<8> KEEP_REPORT  = 1;
 const bit<8> KEEP_NOTICE  = 2;
+const bit<8> KEEP_TIME    = 3;
 
 // Values of standard_metadata.instance_type.
 const bit<32> INSTANCE_INGRESS_CLONE = 1;
@@ -139,6 +140,7 @@ struct metadata_t {
     @field_list(KEEP_NOTICE) bit<1>  notice_filling;
     @field_list(KEEP_NOTICE) port_t  notice_port;
     @field_list(KEEP_NOTICE) bit<32> notice_value;
+    @field_list(KEEP_TIME)   bit<32> notice_time;  // recirculation clears the timestamps
 
     @field_list(KEEP_REPORT) port_t  report_ingress_port;
     @field_list(KEEP_REPORT) port_t  report_egress_port;

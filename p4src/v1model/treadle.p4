@@ -59,7 +59,7 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
             return;
         }
         if (standard.egress_port == PORT_NOTICES) {
-            Notices.apply(hdr, meta);
+            Notices.apply(hdr, meta, standard);
             return;
         }
         if (hdr.bier.isValid() && meta.multicast.tier != 0) {

@@ -93,6 +93,7 @@ def _options(given: argparse.Namespace) -> Options:
         cell_bytes=given.cell_bytes,
         queue_capacity=given.queue_capacity,
         queue_weights=given.queue_weights,
+        ordered_queues=given.ordered_queues,
         port_rates_bps=dict(given.port_rate),
         pfc=given.pfc,
         event_port=given.event_port,
@@ -147,6 +148,7 @@ def _switch_parser() -> argparse.ArgumentParser:
     add("--cell-bytes", type=int, metavar="N", help="queue depths in cells of N bytes")
     add("--queue-capacity", type=int, metavar="N", help="in packets or cells (64 packets)")
     add("--queue-weights", type=_listed(int), default=(), metavar="W,...", help="0 is strict")
+    add("--ordered-queues", type=_listed(int), default=(), metavar="A,B", help="B never passes A")
     add("--port-rate", action="append", default=[], type=_at_port(_rate), metavar="PORT@BIT/S")
     add("--pfc", action="store_true", help="obey priority flow control frames")
     add("--event-port", type=int, metavar="PORT", help="where event packets enter ingress")

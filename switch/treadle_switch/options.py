@@ -40,6 +40,8 @@ class Options:
     """Of each queue, in the unit of its depth. By default a queue holds 64 packets."""
     queue_weights: tuple[int, ...] = ()
     """By queue. Those with none, or 0, go first, by strict priority; the others share the rest."""
+    ordered_queues: tuple[int, ...] = ()
+    """Two queues. No packet leaves the second while an older one waits in the first."""
     port_rates_bps: Mapping[int, int] = field(default_factory=dict)
     pfc: bool = False
     """Obey priority flow control frames instead of passing them to P4."""
@@ -59,6 +61,10 @@ class Options:
         check_range("tick_ns", self.tick_ns, 1000, 10**15)
         for weight in self.queue_weights:
             check_range("a queue's weight", weight, 0, 1 << 16)
+        for queue in self.ordered_queues:
+            check_range("an ordered queue", queue, 0, self.priority_queues - 1)
+        if self.ordered_queues and not len(self.ordered_queues) == len({*self.ordered_queues}) == 2:
+            raise TreadleError(f"name two ordered queues, not {self.ordered_queues}")
         for port, rate_bps in self.port_rates_bps.items():
             check_port(port)
             check_range(f"the rate of port {port}", rate_bps, 1, MAX_RATE_BPS)

@@ -52,6 +52,7 @@ def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
         cell_bytes=profile.cell_bytes,
         queue_capacity=profile.depth_of(QUEUE_PACKETS * mtu, mtu),
         queue_weights=profile.queue_weights,
+        ordered_queues=profile.ordered_queues,
         port_rates_bps=shaped_rates_bps(switch),
         event_port=profile.event_port,
         events=frozenset(events),

@@ -218,6 +218,7 @@ class Network:
             "tick_ns": state.probe_period_ns,
             "uncabled_ns": UNCABLED_NS,
             "weights": profile.queue_weights,
+            "ordered_queues": profile.ordered_queues,
             "lossless_queues": sum(1 << queue for queue in settings.lossless_queues),
             "host_queue": Queue.DATA,
             "pause_alpha": settings.pause_alpha,

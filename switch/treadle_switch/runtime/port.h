@@ -62,6 +62,14 @@ static inline tsw_packet *port_pop(tsw_port *port, u8 index, const tsw_traffic_o
     return packet;
 }
 
+/* The queues that have a packet and may send it, if those in `paused` may not. */
+static inline u8 port_ready(const tsw_port *port, u8 paused, const tsw_traffic_options *options) {
+    u8 first = options->ordered_queues[0], second = options->ordered_queues[1];
+    const tsw_packet *older = port->queues[first].head, *newer = port->queues[second].head;
+    bool waits = first != second && older && newer && older->enqueued_ns <= newer->enqueued_ns;
+    return port->backlogged & ~paused & ~(waits << second);
+}
+
 /* Picks one of the `ready` queues: by strict priority, and then by deficit round robin. */
 static inline u8 port_choose(tsw_port *port, u8 ready, const tsw_traffic_options *options) {
     for (u8 index = TSW_QUEUES; index--;)

@@ -58,7 +58,8 @@ static void list_as_busy(tsw_traffic *traffic, tsw_port *port) {
 static void enqueue(void *context, tsw_packet *packet) {
     tsw_traffic *traffic = context;
     tsw_port *port = &traffic->ports[packet->port];
-    if (!(port->backlogged & ~port->paused)) port->free_ns = MAX(port->free_ns, traffic->now_ns);
+    if (!port_ready(port, port->paused, &traffic->options))
+        port->free_ns = MAX(port->free_ns, traffic->now_ns);
     if (port_push(port, packet, &traffic->options)) {
         list_as_busy(traffic, port);
         return;
@@ -111,8 +112,8 @@ static void set_paused(tsw_traffic *traffic, tsw_port *port, u8 queue, bool paus
     raise_event(traffic, (tsw_event){.kind = kind, .queue = queue, .port = port - traffic->ports});
 }
 
-static u64 due_ns(const tsw_port *port) {
-    u64 due = port->backlogged & ~port->paused ? port->free_ns : NEVER;
+static u64 due_ns(const tsw_traffic *traffic, const tsw_port *port) {
+    u64 due = port_ready(port, port->paused, &traffic->options) ? port->free_ns : NEVER;
     for (u8 queue = 0; port->paused >> queue; queue++)
         if (port->paused >> queue & 1) due = MIN(due, port->queues[queue].resume_ns);
     return due;
@@ -128,7 +129,7 @@ static tsw_port *earliest_port(tsw_traffic *traffic, u64 *due) {
             *link = port->next;
             continue;
         }
-        if (due_ns(port) < *due) *due = due_ns(earliest = port);
+        if (due_ns(traffic, port) < *due) *due = due_ns(traffic, earliest = port);
         link = &port->next;
     }
     return earliest;
@@ -138,7 +139,7 @@ static void run_port(tsw_traffic *traffic, tsw_port *port) {
     for (u8 queue = 0; port->paused >> queue; queue++)
         if (port->queues[queue].resume_ns <= traffic->now_ns)
             set_paused(traffic, port, queue, false);
-    u8 ready = port->backlogged & ~port->paused;
+    u8 ready = port_ready(port, port->paused, &traffic->options);
     if (ready && port->free_ns <= traffic->now_ns) serve(traffic, port, ready);
 }
 
@@ -203,7 +204,7 @@ bool tsw_traffic_step(tsw_traffic *traffic, u16 number, u64 now_ns) {
     tsw_traffic_advance(traffic, now_ns);
     tsw_port *port = &traffic->ports[number];
     if (!port->backlogged) return false;
-    serve(traffic, port, port->backlogged);
+    serve(traffic, port, port_ready(port, 0, &traffic->options));
     tsw_traffic_advance(traffic, now_ns);
     return true;
 }

@@ -42,6 +42,7 @@ struct sim_config {
     uint64_t tick_ns;       /* between tick events; 0 for none */
     uint64_t uncabled_ns;   /* from the queue of a port with no cable to its egress */
     uint32_t weights[SIM_QUEUES];
+    uint8_t ordered_queues[2]; /* the second never overtakes the first; equal for no such pair */
 
     uint8_t lossless_queues; /* a bit for each queue that PFC protects */
     uint8_t host_queue;      /* the priority of the hosts' data */

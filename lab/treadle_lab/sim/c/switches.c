@@ -11,6 +11,14 @@ static uint32_t cells_of(const struct sim *sim, const tsw_packet *packet) {
     return (packet->length + sim->config.cell_bytes - 1) / sim->config.cell_bytes;
 }
 
+/* The queues that have a packet and may send it. */
+static unsigned ready_queues(const struct sim *sim, const struct port *port) {
+    unsigned first = sim->config.ordered_queues[0], second = sim->config.ordered_queues[1];
+    bool waits = port->backlogged >> first & port->backlogged >> second & (first != second) &&
+                 port->queues[first].first->enqueued_ns <= port->queues[second].first->enqueued_ns;
+    return port->backlogged & ~port->paused & ~((unsigned)waits << second);
+}
+
 static void push(struct queue *queue, tsw_packet *packet) {
     packet->next = NULL;
     *(queue->first ? &queue->last->next : &queue->first) = packet;
@@ -84,7 +92,7 @@ static void enqueue(void *context, tsw_packet *packet) {
     port->counters.queued_bytes += packet->length;
     port->counters.peak_bytes = MAX(port->counters.peak_bytes, port->counters.queued_bytes);
     port->backlogged |= (uint8_t)(1 << packet->priority);
-    if (port->backlogged & ~port->paused)
+    if (ready_queues(sim, port))
         wake_when_free(sim, port);
 }
 
@@ -202,7 +210,7 @@ static int choose_queue(const struct sim *sim, struct port *port, unsigned ready
 
 void switch_send_next(struct sim *sim, struct port *port) {
     unsigned ready;
-    while ((ready = port->backlogged & ~port->paused) && is_free(sim, port)) {
+    while ((ready = ready_queues(sim, port)) && is_free(sim, port)) {
         int index = choose_queue(sim, port, ready);
         tsw_packet *packet = dequeue(sim, port, index);
         uint64_t was_busy_until_ps = port->busy_until_ps;

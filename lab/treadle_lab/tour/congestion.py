@@ -1,0 +1,130 @@
+"""An incast is isolated and marked, and a small flow to the same host is left alone."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from treadle_controller.fabric import Endpoint
+from treadle_core.units import format_duration, format_rate
+from treadle_core.wire.base import Queue
+from treadle_lab.live.lab import Lab
+from treadle_lab.live.switches import MAX_SHAPED_BPS
+from treadle_lab.tour.on_hosts.congestion import STOP, take_part
+from treadle_lab.tour.step import UnsuitableError, expect
+
+TITLE = "Congestion: an incast is isolated and marked, and its victim is not"
+
+_MAX_SENDERS = 4
+_IN_FLIGHT_BYTES = 200_000  # from all senders: a long queue, which no stall can make overflow
+_VICTIM_BYTES = 64
+_TRACED_PACKETS = 12
+_PATIENCE_S = 60
+
+Hops = list[dict[str, Any]]
+
+
+def run(lab: Lab) -> Iterator[str]:
+    """Send RoCE from several hosts to the last one, and read each flow's queues from INT."""
+    hosts = [endpoints[0] for endpoints in lab.fabric.hosts.values()]
+    if len(hosts) < 4:
+        raise UnsuitableError("it needs four hosts")
+    if lab.fabric.spec.congestion.mode != "ici":
+        raise UnsuitableError("it needs `congestion: {mode: ici}`")
+    *others, receiver = hosts
+    if receiver.link.rate_bps > MAX_SHAPED_BPS:
+        raise UnsuitableError(f"it needs links of {format_rate(MAX_SHAPED_BPS)} or less")
+    *senders, victim = others[: _MAX_SENDERS + 1]
+
+    with tempfile.TemporaryDirectory(dir=lab.files.run) as folder, ThreadPoolExecutor() as pool:
+        flows = pool.submit(lab.call, take_part, _parts(folder, senders, victim, receiver))
+        deadline_s = time.monotonic() + _PATIENCE_S
+
+        def until(find: Callable[[], Any]) -> Any:
+            while not (found := find()) and time.monotonic() < deadline_s and not flows.done():
+                time.sleep(0.05)
+            return found
+
+        try:
+            until(lambda: all(Path(folder, str(each.ip)).exists() for each in senders))
+            victim_paths = pool.submit(until, partial(_trace, lab, victim, receiver))
+            isolated = [until(partial(_isolated, lab, each, receiver)) for each in senders]
+            victim_paths.result()
+        finally:
+            Path(folder, STOP).touch()
+        counters = flows.result()
+
+    names = ", ".join(sender.host for sender in senders)
+    yield f"{names} fill {receiver.host}'s link with RoCEv2, and {victim.host} sends it a trickle:"
+    for sender, paths in zip(senders, isolated, strict=True):
+        yield _row(sender, paths, counters[sender.host])
+        expect(paths, f"{sender.host}'s flow was never isolated")
+        expect(counters[sender.host]["cnps"], f"{sender.host}'s flow was never marked")
+
+    paths, arrived = victim_paths.result(), counters[receiver.host].get(str(victim.ip))
+    expect(paths and arrived, f"nothing came from {victim.host}")
+    yield _row(victim, paths, counters[victim.host])
+    expect(_queues(paths) == {Queue.DATA}, "the victim was isolated")
+    expect(not arrived["marked_packets"], "the victim was marked")
+
+
+def _parts(
+    folder: str, senders: Sequence[Endpoint], victim: Endpoint, receiver: Endpoint
+) -> dict[str, dict[str, Any]]:
+    """Return each host's arguments. DCQCN's timers are stretched to suit slow links."""
+    rate_bps, window_bytes = receiver.link.rate_bps, _IN_FLIGHT_BYTES // len(senders)
+    settings = {
+        "recovery": "selective-repeat",  # on BMv2 a flow overtakes itself as it is isolated
+        "window": window_bytes,
+        "ack_every": 4,
+        "timeout": "2s",
+        "retries": _PATIENCE_S,
+        "cnp_gap": "10ms",
+        "parameters": {
+            "alpha_interval_ns": 11e6,
+            "increase_interval_ns": 11e6,
+            "increase_bps": rate_bps / 50,
+            "min_rate_bps": rate_bps / 100,
+        },
+    }
+
+    def part(host: Endpoint, **flow: Any) -> dict[str, Any]:
+        address = {"mac": host.mac, "ip": str(host.ip), "rate_bps": host.link.rate_bps}
+        return {"folder": folder, "settings": settings, "address": address, **flow}
+
+    to = str(receiver.ip)
+    return {
+        receiver.host: part(receiver),
+        victim.host: part(victim, to=to, size_bytes=_VICTIM_BYTES),
+        **{each.host: part(each, to=to, size_bytes=10**12) for each in senders},
+    }
+
+
+def _trace(lab: Lab, source: Endpoint, destination: Endpoint) -> list[Hops]:
+    ends = {"source": source.name, "destination": destination.name}
+    paths = lab.client.request("POST", "traces", **ends, packets=_TRACED_PACKETS)
+    return [path["hops"] for path in paths]
+
+
+def _isolated(lab: Lab, source: Endpoint, destination: Endpoint) -> list[Hops]:
+    paths = _trace(lab, source, destination)
+    return [hops for hops in paths if Queue.CONGESTING in _queues([hops])]
+
+
+def _queues(paths: Sequence[Hops]) -> set[Queue]:
+    return {Queue(hop["queue"]) for hops in paths for hop in hops}
+
+
+def _row(host: Endpoint, paths: Sequence[Hops], counters: dict[str, int]) -> str:
+    queue = "congesting" if Queue.CONGESTING in _queues(paths) else "data"
+    waits_ns = [sum(hop["latency_ns"] for hop in hops) for hops in paths]
+    wait = format_duration(statistics.median(waits_ns or [0]))
+    packets, cnps = counters["sent_packets"], counters["cnps"]
+    return (
+        f"  {host.host:<4} {queue + ' queue':<16} waits {wait:>8}"
+        f"  {packets:>6,} packets  {cnps:>3} CNPs"
+    )

@@ -1,0 +1,122 @@
+"""Isolation and marking on real interfaces. tests/unit/test_congestion.py pins down the timing."""
+
+from dataclasses import dataclass, field
+
+import pytest
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+
+from tests.ptf.packets import ROUTER, packet
+from tests.waiting import eventually
+from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_controller.state import State
+from treadle_core.wire import congestion as wire
+from treadle_core.wire.base import ETHERNET, DropReason
+
+HEAVY, LIGHT = 4000, 4001
+MARK_ALL = {"low": "2 kB", "high": "2 kB", "chance": 1}
+IN_FLIGHT = 100  # packets: 0.2 s of the link
+
+
+def fabric_with(**settings):
+    isolation = {"bars": [{"depth": "8 kB", "recent": "30 kB"}], "upstream_depth": "10 kB"}
+    congestion = {"ecn": MARK_ALL, "root_ecn": MARK_ALL, "isolation": isolation, **settings}
+    return build_fabric(leaf_spine(link={"rate": "4M"}, congestion=congestion))
+
+
+FABRIC = fabric_with()
+
+
+@pytest.fixture
+def leaf(make_switch):
+    switch = make_switch(FABRIC, "leaf1")
+    yield switch
+    switch.settle()
+
+
+def frame_of(flow, source="h8", destination="h1", size=958):
+    transport = UDP(sport=flow, dport=wire.UDP_PORT_ROCE)
+    return bytes(packet(source, destination, transport, bytes(size), tos=2))
+
+
+@dataclass
+class Seen:
+    frames: dict = field(default_factory=lambda: {HEAVY: [], LIGHT: []})
+    requests: list = field(default_factory=list)
+
+    def marked(self, flow):
+        return [frame for frame in self.frames[flow] if frame[15] & 3 == wire.ECN_CONGESTED]
+
+
+def congest(leaf, until):
+    """Keep h1's link overfull with one flow, beside a light one, until enough has been seen."""
+    seen, heavy, light = Seen(), frame_of(HEAVY), frame_of(LIGHT, size=18)
+    for _ in range(IN_FLIGHT):
+        leaf.send("spine1", heavy)
+    for turn in range(30 * IN_FLIGHT):
+        port, frame = leaf.receive()
+        if port != leaf.port("h1"):
+            seen.requests.append((port, frame))
+        else:
+            seen.frames[flow := int.from_bytes(frame[34:36])].append(frame)
+            if flow == HEAVY:
+                leaf.send("spine1", heavy)
+        if turn % 20 == 0:
+            leaf.send("spine1", light)
+        if until(seen):
+            return seen
+    pytest.fail(f"{len(seen.marked(HEAVY))} marks and {len(seen.requests)} requests were too few")
+
+
+def test_ici_isolates_and_marks_the_heavy_flow_and_spares_the_light_one(leaf):
+    seen = congest(leaf, lambda seen: len(seen.marked(HEAVY)) > 40 and seen.frames[LIGHT])
+    assert not seen.marked(LIGHT)
+    assert leaf.counter("isolated_packets").keys() == {leaf.port("h1")}
+    marked = Ether(seen.marked(HEAVY)[0])
+    checksum = marked[IP].chksum
+    del marked[IP].chksum
+    assert Ether(bytes(marked))[IP].chksum == checksum
+
+
+def test_plain_ecn_marks_the_light_flow_too(leaf):
+    leaf.install(State(fabric_with(mode="ecn"), leaf.profile))
+    congest(leaf, lambda seen: seen.marked(HEAVY) and seen.marked(LIGHT))
+    assert not leaf.counter("isolated_packets")
+
+
+def test_the_upstream_switch_obeys_a_request_and_releases_the_flow_later(leaf, make_switch):
+    [(port, request)] = congest(leaf, lambda seen: seen.requests).requests
+    assert (port, len(request)) == (leaf.port("spine1"), wire.ISOLATION_MESSAGE_BYTES)
+    assert wire.ISOLATION.unpack(request, ETHERNET.size)["kind"] == wire.IsolationKind.ISOLATE
+    assert UDP(request[ETHERNET.size + wire.ISOLATION.size + 20 :]).sport == HEAVY
+
+    spine = make_switch(FABRIC, "spine1")
+
+    def is_isolated(flow, *first):
+        before = spine.counter("isolated_packets")
+        for frame in first:
+            spine.send("leaf1", frame)
+        spine.send("leaf4", frame_of(flow))
+        spine.receive("leaf1")
+        return spine.counter("isolated_packets") != before
+
+    eventually(lambda: is_isolated(HEAVY, request))
+    assert not is_isolated(LIGHT)
+    eventually(lambda: not is_isolated(HEAVY))
+
+
+@pytest.mark.parametrize(
+    ("port", "kind"), [("h1", wire.IsolationKind.ISOLATE), ("spine1", wire.IsolationKind.LOAD)]
+)
+def test_a_message_from_the_wrong_side_is_dropped_as_forged(leaf, port, kind):
+    message = Ether(dst=ROUTER, type=wire.ETHERTYPE_ISOLATION) / wire.ISOLATION.pack(kind=kind)
+    leaf.expect_drop(port, message, DropReason.FORGED)
+
+
+def test_flowlets_spread_one_flow_over_both_spines(leaf):
+    leaf.install(State(fabric_with(flowlet_gap="10us"), leaf.profile))
+    ports = set()
+    for _ in range(40):
+        leaf.send("h1", frame_of(LIGHT, "h1", "h8", size=18))
+        ports.add(leaf.receive()[0])
+    assert ports == {leaf.port("spine1"), leaf.port("spine2")}
