@@ -2,21 +2,15 @@
 
 from contextlib import ExitStack, closing
 
-import ptf
 import pytest
+from ptf import ptfutils
 
-ptf.config.update(
-    platform="eth",
-    qlen=10_000,
-    relax=False,
-    default_timeout=10,
-    default_negative_timeout=0.1,
-    packet_manipulation_module="ptf.packet_scapy",
-)
+from tests.ptf.harness import TIMEOUT_S, SwitchUnderTest
+from treadle_core.profiles import profile_named
+from treadle_lab.live.rig import start_rig
 
-from tests.ptf.harness import SwitchUnderTest  # noqa: E402 - PTF reads its settings on import
-from treadle_core.profiles import profile_named  # noqa: E402
-from treadle_lab.live.rig import start_rig  # noqa: E402
+ptfutils.default_timeout = TIMEOUT_S
+ptfutils.default_negative_timeout = 0.1
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,83 @@
+import pytest
+
+from tests.ptf.packets import FABRIC
+from treadle_controller.fabric import End
+from treadle_controller.lldp import lldp_frame, read_lldp
+from treadle_controller.mechanisms.liveness import LinkReport, event_frame, read_link_report
+from treadle_core.wire.base import ETHERNET, DropReason
+from treadle_core.wire.liveness import ETHERTYPE_EVENT, EVENT, PROBE, EventKind
+
+
+@pytest.fixture
+def leaf(make_switch):
+    return make_switch(FABRIC, "leaf1")
+
+
+def probe(hears_you=1):
+    header = ETHERNET.pack(ether_type=ETHERTYPE_EVENT) + EVENT.pack(kind=EventKind.PROBE)
+    return (header + PROBE.pack(hears_you=hears_you)).ljust(60, b"\0")
+
+
+def hear(leaf, peer, hears_you=1):
+    leaf.expect_drop(peer, probe(hears_you), DropReason.ABSORBED)
+
+
+def tick(leaf):
+    """End a period, and return the probe that each spine gets."""
+    leaf.event(EventKind.TICK)
+    frames = {spine: leaf.receive(spine)[1] for spine in ("spine1", "spine2")}
+    return {s: PROBE.unpack(frame, ETHERNET.size + EVENT.size) for s, frame in frames.items()}
+
+
+def report(leaf):
+    return read_link_report(leaf.packet_in()[1])
+
+
+def test_a_tick_probes_the_switches_and_no_host(leaf):
+    first, second = tick(leaf)["spine1"], tick(leaf)["spine1"]
+    assert first["node"] == leaf.model.id
+    assert second["sent_packets"] == first["sent_packets"] + 1
+    assert leaf.settle() == {}
+
+
+def test_a_link_is_silent_after_two_periods_and_back_with_one_probe(leaf):
+    hear(leaf, "spine2")
+    assert tick(leaf)["spine1"]["hears_you"]
+    hear(leaf, "spine2")
+    sent = tick(leaf)
+    assert (sent["spine1"]["hears_you"], sent["spine2"]["hears_you"]) == (0, 1)
+    assert report(leaf) == LinkReport(0, 1 << leaf.port("spine1"))
+    hear(leaf, "spine1")
+    assert report(leaf) == LinkReport(0, 0)
+
+
+def test_a_link_that_works_only_inwards_is_dead_too(leaf):
+    hear(leaf, "spine1", hears_you=0)
+    assert report(leaf) == LinkReport(0, 1 << leaf.port("spine1"))
+
+
+def test_carrier_changes_are_reported_and_can_be_asked_for(leaf):
+    leaf.event(EventKind.PORT_DOWN, port=3)
+    assert report(leaf) == LinkReport(1 << 3, 0)
+    leaf.event(EventKind.LINK_QUERY)
+    assert report(leaf) == LinkReport(1 << 3, 0)
+    leaf.event(EventKind.PORT_UP, port=3)
+    assert report(leaf) == LinkReport(0, 0)
+
+
+def test_neither_hosts_nor_neighbours_can_forge_events(leaf):
+    leaf.expect_drop("h1", probe(), DropReason.FORGED)
+    for peer in ("h1", "spine1"):
+        leaf.expect_drop(peer, event_frame(EventKind.PORT_DOWN, port=3), DropReason.FORGED)
+    leaf.event(EventKind.LINK_QUERY)
+    assert report(leaf) == LinkReport(0, 0)
+
+
+def test_lldp_passes_between_the_controller_and_other_switches_only(leaf):
+    frame = lldp_frame(End("spine1", 1))
+    leaf.packet_out(leaf.port("spine2"), frame)
+    assert leaf.receive("spine2")[1] == frame
+    leaf.expect_drop("h1", frame, DropReason.UNKNOWN_PROTOCOL)
+    leaf.send("spine1", frame)
+    port, punted = leaf.packet_in()
+    assert (port, read_lldp(punted)) == (leaf.port("spine1"), End("spine1", 1))
