@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from treadle_core.errors import TreadleError
 from treadle_lab.live.launch import start_lab
-from treadle_lab.live.needs import LAB_TARGETS, require_lab
+from treadle_lab.live.needs import require_lab
 
 settings.register_profile("treadle", derandomize=True, deadline=None, database=None)
 settings.load_profile("treadle")
@@ -23,7 +23,7 @@ def need_lab(target="embedded"):
         pytest.skip(str(missing).splitlines()[0])
 
 
-@pytest.fixture(scope="session", params=LAB_TARGETS)
+@pytest.fixture(scope="session", params=["embedded", pytest.param("bmv2", marks=pytest.mark.slow)])
 def target(request):
     """Each kind of switch in turn. `-k embedded` or `-k bmv2` picks one."""
     need_lab(request.param)
