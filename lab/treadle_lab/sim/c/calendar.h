@@ -9,7 +9,7 @@
 
 #include "heap.h"
 
-enum { WHEEL_SLOTS = 64 * 64 };
+enum { WHEEL_SLOTS = 64 * 64, CACHE_LINE = 64 };
 
 struct calendar {
     uint64_t now_ns;
@@ -51,6 +51,10 @@ static inline struct event *calendar_take(struct calendar *calendar, uint64_t un
     struct slot *slot = &calendar->slots[calendar->now_ns % WHEEL_SLOTS];
     struct event *event = slot->first;
     slot->first = event->next;
+    char *next = (char *)(event->next ? event->next
+                                      : calendar->slots[(calendar->now_ns + 1) % WHEEL_SLOTS].first);
+    __builtin_prefetch(next);
+    __builtin_prefetch(next + CACHE_LINE);
     return event;
 }
 

@@ -1,10 +1,11 @@
 /* Memory that lasts as long as the simulation, cut from slabs. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "model.h"
 
-enum { SLAB_BYTES = 128 << 10 };
+enum { SMALL_SLAB_BYTES = 128 << 10, SMALL_SLABS = 4, HUGE_PAGE_BYTES = 2 << 20 };
 
 void run_out_of_memory(struct sim *sim) { sim->out_of_memory = sim->interrupted = true; }
 
@@ -26,14 +27,19 @@ int list_add(struct sim *sim, struct list *list, void *item) {
 void *allocate(struct sim *sim, size_t size) {
     size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     if ((size_t)(sim->slab_end - sim->slab_next) < size) {
-        char *slab = aligned_alloc(CACHE_LINE, SLAB_BYTES);
+        /* A small network starts quickly, and a large one spares the TLB. */
+        bool huge = sim->slabs.count >= SMALL_SLABS;
+        size_t slab_bytes = huge ? HUGE_PAGE_BYTES : SMALL_SLAB_BYTES;
+        char *slab = aligned_alloc(huge ? HUGE_PAGE_BYTES : CACHE_LINE, slab_bytes);
         if (!slab || list_add(sim, &sim->slabs, slab) < 0) {
             free(slab);
             run_out_of_memory(sim);
             return NULL;
         }
+        if (huge)
+            madvise(slab, slab_bytes, MADV_HUGEPAGE);
         sim->slab_next = slab;
-        sim->slab_end = slab + SLAB_BYTES;
+        sim->slab_end = slab + slab_bytes;
     }
     sim->slab_next += size;
     return memset(sim->slab_next - size, 0, size);

@@ -15,7 +15,6 @@
 
 enum {
     PS_PER_NS = 1000,
-    CACHE_LINE = 64,
     LOSSY = SIM_QUEUES, /* a priority that nothing pauses */
     JUDGED_HOPS = 6,
     NEAR_WINDOWS = 8,
