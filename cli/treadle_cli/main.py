@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from treadle_cli import bench, doctor, fabric, lab, serve, trace
+from treadle_cli import bench, doctor, fabric, lab, serve, sim, trace
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home
@@ -25,6 +25,7 @@ app.command()(serve.serve)
 app.command()(serve.token)
 app.add_typer(fabric.app)
 app.command()(trace.trace)
+app.add_typer(sim.app, name="sim")
 app.add_typer(bench.app, name="bench")
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -26,8 +26,10 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2, default=plain))
 
 
-def print_table(rows: Iterable[Mapping[str, Any]], title: str | None = None) -> None:
-    """Print rows under their keys."""
+def print_table(
+    rows: Iterable[Mapping[str, Any]], title: str | None = None, figures: Container[str] = ()
+) -> None:
+    """Print rows under their keys. Numbers, and the text in `figures`, go to the right."""
     rows = list(rows)
     if title:
         console.print(title, style="bold")
@@ -35,6 +37,7 @@ def print_table(rows: Iterable[Mapping[str, Any]], title: str | None = None) -> 
     table = Table(box=None, pad_edge=False, header_style="dim")
     for column in columns:
         numeric = all(isinstance(row.get(column), int | float | None) for row in rows)
+        numeric |= column in figures
         table.add_column(column, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(_cell(row.get(column)) for column in columns))

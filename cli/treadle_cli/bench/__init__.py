@@ -2,9 +2,10 @@
 
 import typer
 
-from treadle_cli.bench import lab
+from treadle_cli.bench import lab, sim
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
 )
 app.command("lab")(lab.command)
+app.command("sim")(sim.command)

@@ -12,6 +12,7 @@ import treadle_switch
 from treadle_controller.fabric import End, Fabric, Link
 from treadle_controller.mechanisms import MECHANISMS
 from treadle_controller.state import Mechanism, State
+from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import VIRTUAL, Profile
 from treadle_core.program import Program, treadle_program
@@ -144,6 +145,14 @@ class Network:
         links = self.fabric.links_between(source, target)
         ends = [end for link in links for end in (link.a, link.b)]
         return [self.wire_from[end] for end in ends if source in (end.node, str(end))]
+
+    def wires_at(self, place: str) -> list[Wire]:
+        """Return both directions of the links of a node, or of the one at `NODE:PORT`."""
+        links = {wire.link for wire in self.wires if place in (wire.source.node, str(wire.source))}
+        if not links:
+            known = [str(end) if ":" in place else end.node for end in self.wire_from]
+            raise TreadleError(f"no link is at {place!r}{suggestion(place, dict.fromkeys(known))}")
+        return [wire for wire in self.wires if wire.link in links]
 
     def set_faults(self, faults: Faults, one: str | None = None, other: str | None = None) -> None:
         """Replace the faults on both directions of the links between two nodes, or of all links."""

@@ -1,29 +1,50 @@
 """Writes what crosses a link as a pcap file, with whole RoCE payloads and their ICRCs."""
 
+import heapq
+import math
 import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, BinaryIO
 
 from treadle_core.cbuild import open_library
 from treadle_host.driver import C_FOLDER
 from treadle_host.roce import roce_library
-from treadle_lab.sim.wires import Frame
+from treadle_lab.sim.clock import Clock
+from treadle_lab.sim.library import library
+from treadle_lab.sim.wires import Frame, Wire
 
 _NANOSECOND_MAGIC, _ETHERNET, _SNAPSHOT_BYTES = 0xA1B23C4D, 1, 65535
+_FILE_HEADER = struct.pack("<IHHiIII", _NANOSECOND_MAGIC, 2, 4, 0, 0, _SNAPSHOT_BYTES, _ETHERNET)
 
 
-class PcapWriter:
-    """A tap. Give it to both directions of a link, or to any other set of wires."""
+@contextmanager
+def pcap_of(wires: Iterable[Wire], clock: Clock, file: BinaryIO) -> Iterator[None]:
+    """Write the frames that `wires` carry within the block, in order of time."""
+    lag_ns = library()[1].SIM_MAX_WINDOW_NS
+    held: list[Frame] = []
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        file.write(
-            struct.pack("<IHHiIII", _NANOSECOND_MAGIC, 2, 4, 0, 0, _SNAPSHOT_BYTES, _ETHERNET)
-        )
+    def write_through(time_ns: float) -> None:
+        while held and held[0].time_ns <= time_ns:
+            frame = heapq.heappop(held)
+            header = struct.pack("<IIII", *divmod(frame.time_ns, 10**9), frame.length, frame.length)
+            file.write(header + whole_frame(frame))
 
-    def __call__(self, frame: Frame) -> None:
-        header = struct.pack("<IIII", *divmod(frame.time_ns, 10**9), frame.length, frame.length)
-        self._file.write(header + whole_frame(frame))
+    def tap(frame: Frame) -> None:
+        heapq.heappush(held, frame)
+        write_through(clock.now_ns - lag_ns)
+
+    file.write(_FILE_HEADER)
+    wires = list(wires)
+    for wire in wires:
+        wire.tap(tap)
+    try:
+        yield
+    finally:
+        for wire in wires:
+            wire.taps.remove(tap)
+        write_through(math.inf)
 
 
 def whole_frame(frame: Frame) -> bytes:

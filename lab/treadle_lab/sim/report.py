@@ -1,30 +1,40 @@
 """A report in one HTML file, with no script and nothing to fetch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
+from typing import Any
 
+from treadle_core.documents import Document
 from treadle_core.units import format_duration
 from treadle_lab.sim.plots import bar_plot, run_plots, slowdown_curve, slowdown_plot
 from treadle_lab.sim.results import Result
+from treadle_lab.sim.scenario import as_text
 from treadle_lab.sim.tables import Summary, Table, case_values, headline, run_tables, sweep_tables
 
 _MOST_CURVES = 10
 """There are no more colours."""
 
 
-def run_report(result: Result, scenario_text: str) -> str:
-    """Return the page for one run."""
-    summary = result.summary()
+def report_page(
+    results: Sequence[Result],
+    runs: Sequence[Summary],
+    scenario: Document,
+    changes: Mapping[str, Any],
+) -> str:
+    """Return the page for one run, or the one that compares several. `runs` are their summaries."""
+    text = "".join(f"# with {key}={as_text(value)}\n" for key, value in changes.items())
+    text += scenario.text
+    if len(results) > 1:
+        return _comparison(results, runs, text)
     return _page(
-        result.name, [headline(summary)], run_tables(summary), run_plots(result), scenario_text
+        results[0].name, [headline(runs[0])], run_tables(runs[0]), run_plots(results[0]), text
     )
 
 
-def sweep_report(results: Sequence[Result], runs: Sequence[Summary], scenario_text: str) -> str:
-    """Return the page that compares the runs of a sweep."""
-    labels = [", ".join(case_values(run)) for run in runs]
+def _comparison(results: Sequence[Result], runs: Sequence[Summary], scenario_text: str) -> str:
+    labels = [" ".join(case_values(run)).strip() for run in runs]
     flows = [result.by_workload() for result in results]
     plots = []
     for name in dict.fromkeys(name for each in flows for name in each):
@@ -44,7 +54,7 @@ def sweep_report(results: Sequence[Result], runs: Sequence[Summary], scenario_te
     pauses = [result.totals.pauses for result in results]
     plots.append(bar_plot("Marks", labels, {"true": true, "false": false}, "{:,.0f}".format))
     plots.append(bar_plot("Pauses", labels, {"": pauses}, "{:,.0f}".format))
-    notes = [f"{len(runs)} runs, by {', '.join(runs[0]['case'])}."]
+    notes = [f"{len(runs)} runs."]
     notes += [
         f"{label}: {result.cause}"
         for label, result in zip(labels, results, strict=True)

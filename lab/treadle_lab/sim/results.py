@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from itertools import pairwise
-from typing import Any, TextIO
+from typing import IO, Any
 
 import numpy as np
 
@@ -99,15 +99,6 @@ class Result:
             "pipeline_drops": dict(self.pipeline_drops),
         }
 
-    def write_csv(self, file: TextIO) -> None:
-        """Write a line for each flow."""
-        names = [field.name for field in fields(FlowResult)]
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*names, "slowdown"])
-        for flow in self.flows:
-            cells = [_as_cell(getattr(flow, name)) for name in names]
-            writer.writerow([*cells, flow.slowdown and f"{flow.slowdown:.4f}"])
-
     def _flow_summary(self, flows: Sequence[FlowResult]) -> dict[str, Any]:
         done = [flow for flow in flows if flow.completion_ns is not None]
         done_bytes = sum(flow.size_bytes for flow in done)
@@ -128,6 +119,17 @@ class Result:
             "paused_share": round(counters.paused_ns / len(wires) / (self.duration_ns or 1), 4),
             **counters._asdict(),
         }
+
+
+def write_flows(file: IO[str], runs: Sequence[tuple[Mapping[str, str], Result]]) -> None:
+    """Write CSV with a line for each flow. A run's labels come first on its lines."""
+    names = [field.name for field in fields(FlowResult)]
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(map(_as_cell, [*runs[0][0], *names, "slowdown"]))
+    for labels, result in runs:
+        for flow in result.flows:
+            cells = [*labels.values(), *(getattr(flow, name) for name in names)]
+            writer.writerow([*map(_as_cell, cells), flow.slowdown and f"{flow.slowdown:.4f}"])
 
 
 def completion_times(flows: Sequence[FlowResult]) -> dict[str, Any]:
@@ -164,4 +166,4 @@ def _sum(counters: Iterable[Counters]) -> Counters:
 
 def _as_cell(value: object) -> object:
     """Keep a spreadsheet from running a workload's name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value[:1] in "=+-@\t\r" else value
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value

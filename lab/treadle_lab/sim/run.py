@@ -86,7 +86,7 @@ class Simulation:
 
     def _check_progress(self) -> None:
         traffic = self.traffic
-        seen = len(traffic.flows), sum(nic.totals.acked_bytes for nic in traffic.nics.values())
+        seen = len(traffic.flows), traffic.acknowledged_bytes
         if traffic.open and seen == self._last_seen:
             raise StalledError(
                 f"no byte of {self._name_flows(list(traffic.open))} was acknowledged for "

@@ -1,6 +1,6 @@
 """Scenario files: a fabric, its switches and NICs, its traffic and its faults."""
 
-import copy
+import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,7 +46,8 @@ class Setup(Section):
     """All of a scenario but its fabric and its traffic."""
 
     version: Annotated[int, AfterValidator(_version)] = FORMAT_VERSION
-    name: str = "scenario"
+    name: str = ""
+    """By default, the file's."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 1
     switch: SwitchSettings = SwitchSettings()
     nic: NicSettings = NicSettings()
@@ -66,6 +67,11 @@ class Scenario:
     workloads: Mapping[str, tuple[Workload, Site]]
     schedule: Sequence[tuple[str, Flow]]
     """The flows that are known beforehand, in order of start, with their workloads' names."""
+
+    @property
+    def has_more_flows(self) -> bool:
+        """Whether a workload may add flows as the run goes."""
+        return any(type(each).begin is not Workload.begin for each, _ in self.workloads.values())
 
 
 def load_scenario(
@@ -89,9 +95,16 @@ def read_scenario(
         document = _changed(document, changes or {})
         fabric_is_named = isinstance(document.data, dict) and _names_a_file(document.data)
         file = document.validate(_file_model(tuple(extensions.workloads), fabric_is_named))
-        return _scenario(file, document.path.parent, extensions)
-    except FieldError as error:
-        raise document.locate(error) from None
+        return _scenario(file, document.path, extensions)
+    except TreadleError as error:
+        located = document.locate(error) if isinstance(error, FieldError) else error
+        changed = ", ".join(f"{key}={as_text(value)}" for key, value in (changes or {}).items())
+        raise TreadleError(f"{located} (with {changed})" if changed else str(located)) from None
+
+
+def as_text(value: Any) -> str:
+    """Write a scenario's value as a user would."""
+    return value if isinstance(value, str) else json.dumps(value, default=str).replace('"', "")
 
 
 def _names_a_file(data: Mapping[str, Any]) -> bool:
@@ -110,7 +123,8 @@ def _file_model(workloads: tuple[type[Workload], ...], fabric_is_named: bool) ->
         __base__=Setup,
         fabric=(str if fabric_is_named else FabricSpec, ...),
         traffic=(tuple[item, ...], ...),  # type: ignore[valid-type]
-        sweep=(Any, None),  # sweep.py reads it
+        sweep=(Any, None),  # sweep.py reads these two
+        compare=(Any, None),
     )
 
 
@@ -128,7 +142,7 @@ def _changed(document: Document, changes: Mapping[str, Any]) -> Document:
             if isinstance(holder, dict) and holder.get(index) is None:
                 holder[index] = {}
             holder = holder[index]
-        holder[_index(holder, last, key)] = copy.deepcopy(value)
+        holder[_index(holder, last, key)] = _unaliased(value)
     return replace(document, data=data)
 
 
@@ -160,8 +174,9 @@ def _within(*place: str | int) -> Iterator[None]:
         raise FieldError(place, str(error)) from None
 
 
-def _scenario(file: Any, folder: Path, extensions: Extensions) -> Scenario:
-    setup = Setup(**{name: getattr(file, name) for name in Setup.model_fields})
+def _scenario(file: Any, path: Path, extensions: Extensions) -> Scenario:
+    values = {name: getattr(file, name) for name in Setup.model_fields}
+    setup, folder = Setup(**values | {"name": file.name or path.stem}), path.parent
     with _within("fabric"):
         named = isinstance(file.fabric, str)
         fabric = load_fabric(folder / file.fabric) if named else build_fabric(file.fabric)

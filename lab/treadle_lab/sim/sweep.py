@@ -8,35 +8,96 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from treadle_core.documents import Document, FieldError
 from treadle_core.errors import TreadleError
+from treadle_lab.sim.extensions import Extensions
+from treadle_lab.sim.results import Result
+from treadle_lab.sim.run import simulate
+from treadle_lab.sim.scenario import Scenario, as_text, read_scenario
 
 MAX_CASES = 10_000
 
-Case = Mapping[str, Any]
-"""Values by dotted key, as `load_scenario` takes them."""
+BASE = "as written"
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _worker_job: Callable[[int], Any]
 
+_Axes = dict[str, dict[str, Mapping[str, Any]]]
+"""For each thing that varies, its changes to the scenario by label."""
 
-def cases_of(document: Document, more: Mapping[str, Sequence[Any]], fixed: Case) -> list[Case]:
-    """Return each combination of a scenario's `sweep` and of `more`, but for the `fixed` keys."""
-    axes = (document.data.get("sweep") if isinstance(document.data, dict) else None) or {}
-    if not isinstance(axes, dict):
-        problem = "expected keys with lists of values, as in `seed: [1, 2, 3]`"
-        raise document.locate(FieldError(("sweep",), problem))
-    for key, values in axes.items():
-        if not isinstance(values, list) or not values:
-            raise document.locate(FieldError(("sweep", key), "expected a list of values"))
-    axes = {key: values for key, values in axes.items() if key not in fixed} | dict(more)
+
+class Case(NamedTuple):
+    """One run of several."""
+
+    labels: Mapping[str, str]
+    """What sets it apart, as columns of a table."""
+    changes: Mapping[str, Any]
+    """By dotted key, as `load_scenario` takes them."""
+
+
+def sweep_cases(
+    document: Document, more: Mapping[str, Any], fixed: Mapping[str, Any]
+) -> list[Case]:
+    """Return every combination of what a scenario's `sweep` section and `more` vary."""
+    axes = {name: axis for name, axis in _axes(document, "sweep").items() if name not in fixed}
+    axes |= {name: _axis(name, values) for name, values in more.items()}
     if (count := prod(map(len, axes.values()))) > MAX_CASES:
         raise TreadleError(f"this sweep has {count:,} cases, and the limit is {MAX_CASES:,}")
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    cases = []
+    for labels in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, labels, strict=True))
+        changes = [item for name, label in chosen.items() for item in axes[name][label].items()]
+        cases.append(Case(chosen, {**fixed, **dict(changes)}))
+    return cases
+
+
+def comparison_cases(
+    document: Document, more: Mapping[str, Any], fixed: Mapping[str, Any]
+) -> list[Case]:
+    """Return the scenario itself, then each value of `more` or else of its `compare` section."""
+    axes = {name: _axis(name, values) for name, values in more.items()}
+    if not (axes := axes or _axes(document, "compare")):
+        raise TreadleError(f"{document.path} has no `compare` section: pass --vary KEY=A,B")
+    return [Case({"factor": BASE, "value": ""}, fixed)] + [
+        Case({"factor": name, "value": label}, {**fixed, **changes})
+        for name, axis in axes.items()
+        for label, changes in axis.items()
+    ]
+
+
+def run_cases(
+    document: Document, cases: Sequence[Case], extensions: Extensions, workers: int | None = None
+) -> Iterator[Result]:
+    """Check every case, so that a bad one wastes no time, and then yield their results in order."""
+
+    def scenario_of(case: Case) -> Scenario:
+        return read_scenario(document, case.changes, extensions)
+
+    for case in cases:
+        scenario_of(case)
+    yield from on_every_core(lambda case: simulate(scenario_of(case)), cases, workers)
+
+
+def _axes(document: Document, section: str) -> _Axes:
+    given = (document.data.get(section) if isinstance(document.data, dict) else None) or {}
+    try:
+        if not isinstance(given, dict):
+            raise FieldError((), "expected keys with lists of values, as in `seed: [1, 2, 3]`")
+        return {name: _axis(name, values) for name, values in given.items()}
+    except FieldError as error:
+        raise document.locate(FieldError((section, *error.location), error.problem)) from None
+
+
+def _axis(name: str, values: object) -> dict[str, Mapping[str, Any]]:
+    if values and isinstance(values, list):
+        return {as_text(value): {name: value} for value in values}
+    if values and isinstance(values, dict) and all(isinstance(v, dict) for v in values.values()):
+        return values
+    raise FieldError((name,), "expected a list of values, or labels with `{KEY: value}` changes")
 
 
 def on_every_core(
@@ -64,6 +125,7 @@ def on_every_core(
 def _start_worker(job: Callable[[int], Any]) -> None:
     global _worker_job
     _worker_job = job
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends us
 
 

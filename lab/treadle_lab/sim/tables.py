@@ -112,7 +112,7 @@ def sweep_tables(runs: Sequence[Summary]) -> list[Table]:
 
 def case_values(run: Summary) -> list[str]:
     """Return the values that set one run of a sweep apart."""
-    return [str(value) for value in run["case"].values()]
+    return list(run["case"].values())
 
 
 def _by_name(parts: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:

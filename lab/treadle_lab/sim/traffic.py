@@ -65,6 +65,8 @@ class Traffic:
         """The flows under way, by number, each with what follows it."""
         self.waiting = 0
         """How many things are still to start. The run goes on while there are any."""
+        self.expected_bytes = 0
+        """Of all the flows, as far as the workloads have said. It serves to show progress."""
         self.nics: dict[str, Nic] = {}
         self.idle = IdleFabric(network.fabric, settings.payload)
         self._drivers: dict[str, VirtualDriver] = {}
@@ -77,6 +79,11 @@ class Traffic:
     def is_over(self) -> bool:
         """Whether every flow has started and ended."""
         return not self.open and not self.waiting
+
+    @property
+    def acknowledged_bytes(self) -> int:
+        """Of all flows so far."""
+        return sum(nic.totals.acked_bytes for nic in self.nics.values())
 
     def at(self, time_ns: int, action: Action) -> None:
         """Call `action` at a time, and keep the run going until then."""
@@ -100,6 +107,7 @@ class Traffic:
             if index < len(schedule):
                 self.at(schedule[index][1].start_ns, partial(start_from, index))
 
+        self.expected_bytes += sum(flow.size_bytes for _, flow in schedule)
         self.at(0, partial(start_from, 0))
 
     def send(

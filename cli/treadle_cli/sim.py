@@ -1,0 +1,94 @@
+"""`treadle sim`: its arguments. `sim_runs` does the work, and is slow to import."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from treadle_cli.options import PluginOption, ProgramOption
+from treadle_cli.output import JsonFlag
+
+
+class _RunsByDefault(TyperGroup):
+    """Lets `treadle sim FILE` stand for `treadle sim run FILE`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        named = bool(args) and args[0] in self.commands
+        return super().parse_args(ctx, args if named else ["run", *(args or ["--help"])])
+
+
+app = typer.Typer(
+    cls=_RunsByDefault,
+    help="Run a scenario in virtual time.\n\nExample: treadle sim examples/scenarios/incast.yaml",
+)
+
+_Scenario = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A scenario file.")]
+_Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a value, such as nic.algorithm=hpcc."),
+]
+_Seed = Annotated[int | None, typer.Option(min=0, help="Replace the scenario's seed.")]
+_Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of plots.")]
+_Csv = Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write a line for each flow.")]
+_Workers = Annotated[int | None, typer.Option(min=1, help="Runs at once. By default, one a core.")]
+
+
+@app.command()
+def run(
+    scenario: _Scenario,
+    settings: _Set = None,
+    seed: _Seed = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Run every combination of these values."),
+    ] = None,
+    report: _Report = None,
+    csv: _Csv = None,
+    pcap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODE[:PORT][=FILE]", help="Capture a link, or all of a node's."),
+    ] = None,
+    trace: Annotated[
+        int | None,
+        typer.Option(metavar="FLOW", min=1, help="Show the table hits and queues of this flow."),
+    ] = None,
+    program: ProgramOption = None,
+    plugins: PluginOption = None,
+    workers: _Workers = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a scenario in virtual time. See also `treadle sim compare --help`.
+
+    Example: treadle sim examples/scenarios/incast.yaml --report incast.html
+    """
+    from treadle_cli.sim_runs import Request
+
+    request = Request(scenario, settings or [], seed, program, plugins or [], report, csv, as_json)
+    request.run(sweep or [], pcap or [], trace, workers)
+
+
+@app.command()
+def compare(
+    scenario: _Scenario,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="By default, the scenario's `compare` section."),
+    ] = None,
+    settings: _Set = None,
+    seed: _Seed = None,
+    report: _Report = None,
+    csv: _Csv = None,
+    program: ProgramOption = None,
+    plugins: PluginOption = None,
+    workers: _Workers = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a scenario as written, and then with one thing changed at a time.
+
+    Example: treadle sim compare examples/scenarios/incast.yaml --vary switch.buffer=6MB,32MB
+    """
+    from treadle_cli.sim_runs import Request
+
+    request = Request(scenario, settings or [], seed, program, plugins or [], report, csv, as_json)
+    request.compare(vary or [], workers)

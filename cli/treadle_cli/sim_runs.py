@@ -1,0 +1,231 @@
+"""Carries out `treadle sim`: shows progress, prints the results, and writes the files asked for."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from treadle_cli.output import console, errors, print_json, print_table
+from treadle_core.documents import parse_document, read_document
+from treadle_core.errors import TreadleError
+from treadle_core.units import format_duration
+from treadle_lab.sim import tables
+from treadle_lab.sim.extensions import load_extensions
+from treadle_lab.sim.pcap import pcap_of
+from treadle_lab.sim.results import Result, write_flows
+from treadle_lab.sim.run import Simulation
+from treadle_lab.sim.scenario import read_scenario
+from treadle_lab.sim.sweep import Case, comparison_cases, run_cases, sweep_cases
+from treadle_lab.sim.trace import FlowTrace
+
+
+class Request:
+    """What `treadle sim` and `treadle sim compare` have in common."""
+
+    def __init__(
+        self,
+        scenario: Path,
+        settings: Sequence[str],
+        seed: int | None,
+        program: Path | None,
+        plugins: Sequence[Path],
+        report: Path | None,
+        csv: Path | None,
+        as_json: bool,
+    ) -> None:
+        self._document = read_document(scenario)
+        self._fixed = _assignments(settings, "--set", "{}")
+        self._fixed |= {} if seed is None else {"seed": seed}
+        self._extensions = load_extensions(program, plugins)
+        self._report, self._csv, self._as_json = report, csv, as_json
+        self._taken = {scenario.resolve()}
+        for path in filter(None, (report, csv)):
+            self._claim(path)
+
+    def run(
+        self, sweep: Sequence[str], pcaps: Sequence[str], trace: int | None, workers: int | None
+    ) -> None:
+        """Run the scenario once, or once for each case of its sweep."""
+        cases = sweep_cases(self._document, _assignments(sweep, "--sweep", "[{}]"), self._fixed)
+        if len(cases) == 1:
+            self._run_one(cases[0].changes, pcaps, trace)
+        elif pcaps or trace:
+            varied = ", ".join(cases[0].labels)
+            raise TreadleError(f"--pcap and --trace need a single run: fix {varied} with --set")
+        else:
+            self._run_many(cases, workers)
+
+    def compare(self, vary: Sequence[str], workers: int | None) -> None:
+        """Run the scenario, and each change to it."""
+        varied = _assignments(vary, "--vary", "[{}]")
+        self._run_many(comparison_cases(self._document, varied, self._fixed), workers)
+
+    def _run_one(self, changes: Mapping[str, Any], pcaps: Sequence[str], flow: int | None) -> None:
+        scenario = read_scenario(self._document, changes, self._extensions)
+        if flow and flow > len(scenario.schedule) and not scenario.has_more_flows:
+            raise TreadleError(f"--trace {flow}: flows go from 1 to {len(scenario.schedule)}")
+        with _progress("building the network") as meter, ExitStack() as stack:
+            simulation = Simulation(scenario, traceable=bool(flow))
+            network, traffic = simulation.network, simulation.traffic
+            trace = FlowTrace(network, flow) if flow else None
+            captures = [
+                (network.wires_at(each.partition("=")[0]), _pcap_path(each)) for each in pcaps
+            ]
+            for wires, path in captures:
+                file = stack.enter_context(_writing(self._claim(path), "wb"))
+                stack.enter_context(pcap_of(wires, network.clock, file))
+
+            def show_progress() -> None:
+                if meter.is_due():
+                    text = (
+                        f"{format_duration(network.clock.now_ns)}, {len(traffic.open):,} flows open"
+                    )
+                    meter.show(text, traffic.acknowledged_bytes, traffic.expected_bytes)
+
+            result = simulation.run(show_progress)
+
+        summary = result.summary()
+        self._write_files([({}, result)], [summary], changes)
+        if self._as_json:
+            print_json(summary | ({"trace": trace.summary()} if trace else {}))
+        else:
+            console.print(tables.headline(summary))
+            _print_tables(tables.run_tables(summary))
+            if trace:
+                _print_trace(trace, result)
+        if not result.succeeded:
+            raise TreadleError(result.cause)
+
+    def _run_many(self, cases: Sequence[Case], workers: int | None) -> None:
+        runs: list[tuple[Mapping[str, str], Result]] = []
+        with _progress(f"0 of {len(cases)} runs") as meter:
+            results = run_cases(self._document, cases, self._extensions, workers)
+            for case, result in zip(cases, results, strict=True):
+                runs.append((case.labels, result))
+                meter.show(f"{len(runs)} of {len(cases)} runs", len(runs), len(cases))
+
+        summaries = [{"case": labels, **result.summary()} for labels, result in runs]
+        self._write_files(runs, summaries, self._fixed)
+        if self._as_json:
+            print_json({"runs": summaries})
+        else:
+            _print_tables(tables.sweep_tables(summaries))
+        if failures := [
+            f"{' '.join(labels.values()).strip()}: {result.cause}"
+            for labels, result in runs
+            if not result.succeeded
+        ]:
+            raise TreadleError("\n".join(failures))
+
+    def _write_files(
+        self,
+        runs: Sequence[tuple[Mapping[str, str], Result]],
+        summaries: Sequence[tables.Summary],
+        changes: Mapping[str, Any],
+    ) -> None:
+        if self._csv:
+            with _writing(self._csv, "w") as file:
+                write_flows(file, runs)
+        if self._report:
+            from treadle_lab.sim.report import report_page  # matplotlib takes a second to load
+
+            page = report_page([result for _, result in runs], summaries, self._document, changes)
+            with _writing(self._report, "w") as file:
+                file.write(page)
+
+    def _claim(self, path: Path) -> Path:
+        """Refuse an output now, rather than after the run."""
+        if path.resolve() in self._taken:
+            raise TreadleError(f"{path} is the scenario or another output: choose another name")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise TreadleError(
+                f"cannot write {path}: name a file in a folder that you may write to"
+            )
+        self._taken.add(path.resolve())
+        return path
+
+
+class _Meter:
+    """A bar on a terminal, and elsewhere a line now and then."""
+
+    def __init__(self, progress: Progress, text: str) -> None:
+        self._progress, self._task = progress, progress.add_task(text, total=None)
+        self._period_s = 0.2 if errors.is_terminal else 10
+        self._due_s = time.monotonic() + self._period_s
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due_s
+
+    def show(self, text: str, done: int, total: int) -> None:
+        self._progress.update(
+            self._task, description=text, completed=done, total=total or None, refresh=True
+        )
+        if self.is_due():
+            self._due_s = time.monotonic() + self._period_s
+            if not errors.is_terminal:
+                errors.print(f"{text}: {done / total:.0%}" if total else text)
+
+
+@contextmanager
+def _progress(text: str) -> Iterator[_Meter]:
+    label = TextColumn("{task.description}", markup=False)
+    with Progress(
+        label,
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=errors,
+        auto_refresh=False,  # a sweep forks, so there must be no thread
+        transient=True,
+        disable=not errors.is_terminal,
+    ) as progress:
+        yield _Meter(progress, text)
+
+
+@contextmanager
+def _writing(path: Path, mode: str) -> Iterator[IO[Any]]:
+    try:
+        with path.open(mode, encoding=None if "b" in mode else "utf-8") as file:
+            yield file
+    except OSError as error:
+        raise TreadleError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _assignments(texts: Iterable[str], option: str, form: str) -> dict[str, Any]:
+    found = {}
+    for text in texts:
+        key, _, value = text.partition("=")
+        if not key.strip() or not value.strip():
+            raise TreadleError(
+                f"{option} takes KEY=VALUE, such as nic.algorithm=hpcc, not {text!r}"
+            )
+        found[key.strip()] = parse_document(form.format(value), Path(f"{option} {key}")).data
+    return found
+
+
+def _pcap_path(text: str) -> Path:
+    place, _, name = text.partition("=")
+    return Path(name or f"{place.replace(':', '-')}.pcap")
+
+
+def _print_tables(shown: Iterable[tables.Table]) -> None:
+    for table in shown:
+        console.print()
+        rows = (dict(zip(table.headings, row, strict=True)) for row in table.rows)
+        print_table(rows, table.title, figures=table.headings[table.labels :])
+
+
+def _print_trace(trace: FlowTrace, result: Result) -> None:
+    if trace.flow > len(result.flows):
+        raise TreadleError(f"flow {trace.flow} never started: this run had {len(result.flows):,}")
+    flow = result.flows[trace.flow - 1]
+    title = (
+        f"Flow {flow.number}: {flow.size_bytes:,} bytes from {flow.source} to {flow.destination}"
+    )
+    console.print(f"\n{title}", style="bold")
+    for line in trace.lines():
+        console.print(line)
