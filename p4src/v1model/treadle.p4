@@ -79,5 +79,8 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
     }
 }
 
+// A program that builds on this one has a `main` of its own. See examples/plugin.
+#ifndef TREADLE_WITHOUT_MAIN
 V1Switch(TreadleParser(), VerifyChecksums(), TreadleIngress(), TreadleEgress(),
          UpdateChecksums(), TreadleDeparser()) main;
+#endif

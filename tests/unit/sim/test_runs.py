@@ -1,0 +1,113 @@
+"""How runs end, what faults do to them, and sweeps."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.unit.sim.scenarios import run
+from treadle_core.documents import parse_document
+from treadle_core.errors import TreadleError
+from treadle_lab.sim.results import Ending
+from treadle_lab.sim.sweep import comparison_cases, on_every_core, sweep_cases
+
+ACROSS = """
+    fabric: {generate: {leaves: 2, spines: 1}}
+    nic: {algorithm: none, timeout: 200 us, retries: 20}
+    traffic: [flows: [{from: h1, to: h3, size: 2 MB}]]
+"""
+
+
+def with_faults(*faults, **changes):
+    return run(ACROSS, {"faults": list(faults), **changes})
+
+
+def test_a_limit_ends_a_run_with_its_open_flows_unfinished():
+    result = run(ACROSS, {"limit": "50 us"})
+    assert (result.ending, result.duration_ns) == (Ending.LIMIT, 50_000)
+    assert result.succeeded
+    assert result.flows[0].completion_ns is None
+    assert result.summary()["total"]["slowdown"]["p99"] is None
+
+
+def test_a_flow_waits_out_a_failure_that_is_mended():
+    result = with_faults({"link": ["leaf2", "h3"], "silent": True, "at": "50us", "until": "1ms"})
+    assert result.ending is Ending.COMPLETE
+    assert 1e6 < result.flows[0].completion_ns < 1.5e6
+
+
+def test_a_link_stays_down_until_the_last_overlapping_failure_ends():
+    down = {"link": ["h1", "leaf1"], "down": True}
+    result = with_faults(down | {"until": "1ms"}, down | {"at": "500us", "until": "2ms"})
+    assert 2e6 < result.flows[0].completion_ns < 3.5e6
+
+
+def test_a_flow_that_cannot_get_through_fails_and_the_run_says_where_its_packets_went():
+    result = with_faults({"link": ["leaf2", "h3"], "one_way": True, "silent": True})
+    assert (result.ending, result.succeeded) == (Ending.FAILED, False)
+    assert "flow 1 (h1 to h3)" in result.cause
+    assert "lost on leaf2:1 -> h3:0" in result.cause
+
+
+def test_a_partition_is_blamed_on_the_switch_that_has_no_route():
+    result = with_faults({"link": ["spine1", "leaf2"], "down": True})
+    assert "dropped by leaf1 for no_route" in result.cause
+
+
+def test_a_run_whose_nics_never_give_up_still_ends():
+    fault = {"link": ["h1", "leaf1"], "silent": True}
+    result = with_faults(fault, **{"nic.retries": "4000000000", "nic.timeout": "5ms"})
+    assert result.ending is Ending.STALLED
+    assert "no byte of flow 1 (h1 to h3) was acknowledged for 100 ms" in result.cause
+
+
+@pytest.mark.parametrize(("running", "ending"), [(True, Ending.COMPLETE), (False, Ending.FAILED)])
+def test_a_restarted_switch_needs_the_controller(running, ending):
+    restart = {"restart": "spine1", "at": "50us"}
+    assert with_faults(restart, controller={"running": running}).ending is ending
+
+
+def test_the_series_add_up_to_the_totals_however_long_the_run():
+    result = run(ACROSS, {"traffic.0.flows.0.start": "3ms", "fabric.generate.uplink_rate": "50G"})
+    series = result.series
+    assert 200 <= len(series.times_ns) <= 400
+    assert series.times_ns[-1] == result.duration_ns
+    assert sum(series.column(name, "bytes")[-1] for name in series.by_class) == result.totals.bytes
+    assert series.column("leaf-spine", "peak_bytes").max() == result.totals.peak_bytes > 500_000
+
+
+def document(text):
+    return parse_document(text, Path("test.yaml"))
+
+
+def test_a_sweep_runs_every_combination_and_a_label_can_change_several_keys():
+    text = "sweep: {seed: [1, 2], control: {a: {x: p, y: q}, b: {}}, fixed: [1, 2]}"
+    cases = sweep_cases(document(text), {}, {"fixed": "3"})
+    assert [tuple(case.labels.values()) for case in cases] == [
+        ("1", "a"),
+        ("1", "b"),
+        ("2", "a"),
+        ("2", "b"),
+    ]
+    assert cases[2].changes == {"fixed": "3", "seed": "2", "x": "p", "y": "q"}
+
+
+def test_a_comparison_changes_one_thing_at_a_time():
+    cases = comparison_cases(document("compare: {x: [1, 2], y: [3]}"), {}, {})
+    assert [case.changes for case in cases] == [{}, {"x": "1"}, {"x": "2"}, {"y": "3"}]
+
+
+def test_a_sweep_with_no_values_is_refused_with_its_line():
+    with pytest.raises(TreadleError, match=r"test.yaml:2: sweep.seed: expected a list"):
+        sweep_cases(document("sweep:\n  seed: 3"), {}, {})
+
+
+def test_workers_are_other_processes_and_results_keep_their_order():
+    results = list(on_every_core(lambda item: (item, os.getpid()), range(5), workers=2))
+    assert [item for item, _ in results] == list(range(5))
+    assert os.getpid() not in {process for _, process in results}
+
+
+def test_a_worker_that_dies_is_reported():
+    with pytest.raises(TreadleError, match="a worker was killed"):
+        list(on_every_core(os._exit, [1, 1], workers=2))
