@@ -114,6 +114,7 @@ def test_a_pcap_has_the_pfc_frames_that_the_counters_report(sim):
     assert 0 < len(pfc) // 2 <= summary["links"]["host-leaf"]["pauses"]
 
 
+@pytest.mark.slow  # it compiles the pipeline again, with tracing
 def test_a_trace_shows_each_switchs_tables_and_queues_and_changes_nothing(sim):
     plain = json.loads(sim("scenario.yaml", "--json", "--csv", "flows.csv"))
     flow = next(row for row in rows_of("flows.csv") if row["source"] == "h3")
