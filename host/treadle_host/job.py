@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from treadle_host.aggregation import DEFAULT_TIMEOUT_S, Aggregator, Compression, Op
 from treadle_host.multicast import Delivery, Message, Multicaster, MulticastSettings
+from treadle_host.multicast.moe import Dispatched, Experts
 from treadle_host.session import LiveSession, Session
 
 
@@ -25,6 +26,7 @@ class Job:
         self._cleanup.callback(session.close)
         self.multicaster = Multicaster(session, multicast)
         """The multicast transport and its counters. It acknowledges without being called."""
+        self._experts = Experts(self.multicaster)
         self._cleanup.push(lambda failure, *_: self.multicaster.close(flush=not failure))
 
     def __enter__(self) -> Self:
@@ -45,6 +47,30 @@ class Job:
     async def receive_async(self, timeout: float | None = None) -> Message:
         """Do what `receive` does, without blocking the event loop."""
         return await self.multicaster.receive_async(timeout)
+
+    def dispatch(
+        self,
+        tokens: ArrayLike,
+        expert_ids: ArrayLike,
+        *,
+        placement: ArrayLike | None = None,
+        timeout: float = DEFAULT_TIMEOUT_S,
+    ) -> Dispatched:
+        """Multicast each token to its experts, and return the tokens for this rank's experts.
+
+        `tokens` is (n, hidden) and `expert_ids` is (n, k), with -1 for no expert. `placement` lists
+        each expert's rank; by default expert e is on rank e % world_size. Every rank must call it.
+        """
+        return self._experts.dispatch(tokens, expert_ids, placement, timeout)
+
+    def combine(
+        self, outputs: ArrayLike, weights: ArrayLike, *, timeout: float = DEFAULT_TIMEOUT_S
+    ) -> NDArray[Any]:
+        """Send the experts' outputs home, and return the weighted sum for each of our tokens.
+
+        `outputs` has a row for each row that `dispatch` returned, and `weights` is (n, k).
+        """
+        return self._experts.combine(outputs, weights, timeout)
 
     @cached_property
     def aggregation(self) -> Aggregator:
