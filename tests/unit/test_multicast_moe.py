@@ -49,7 +49,7 @@ def test_a_layer_equals_the_single_process_reference_despite_loss(dtype, placeme
             result = job.combine(expert(got.expert_ids, got.tokens), weights)
             np.testing.assert_array_equal(result, reference(tokens, ids, weights), strict=True)
 
-    network.clock.gather(partial(run, job) for job in jobs)
+    network.clock.gather([partial(run, job) for job in jobs], timeout_ns=10**8)
 
 
 def test_a_token_leaves_its_source_once():

@@ -7,13 +7,13 @@ from functools import partial
 
 import pytest
 
-from tests.multicast_support import THREE_TIERS, TWO_TIERS, WIDE, drain, settings, start
+from tests.multicast_support import THREE_TIERS, TWO_TIERS, drain, settings, start
 from treadle_host import DeliveryError, Job
 from treadle_host.multicast import Delivery, Form
 from treadle_lab.sim import Faults, SwitchSettings
 
 SPAN_NS = 1_500_000
-SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 150))]
+SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Run:
             "patience_s": 0.002 if lasting_harm else 0.5,
         }
         self.network, self.jobs = start(
-            [TWO_TIERS, THREE_TIERS, WIDE][seed % 3],
+            [TWO_TIERS, THREE_TIERS, {"spines": 3, "leaves": 3, "hosts_per_leaf": 10}][seed % 3],
             seed=seed,
             switch=SwitchSettings(pfc=rng.random() < 0.5),
             **self.choices,

@@ -9,7 +9,7 @@
 
 #include "engine.h"
 
-#define MULTICAST_CHANNELS 4
+#define MULTICAST_CHANNELS 2
 
 enum multicast_form { MULTICAST_LIST = 1, MULTICAST_BLOCK = 2, MULTICAST_BITSTRING = 4 };
 

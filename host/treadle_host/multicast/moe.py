@@ -10,6 +10,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,14 @@ from treadle_host.multicast.transport import Channel, Delivery, Multicaster
 
 NO_EXPERT = -1
 
-_HEAD = struct.Struct("!III")  # step, a digest of what the ranks must agree on, rows
+_HEAD = struct.Struct("!IBII")  # step, phase, a digest of what the ranks must agree on, rows
 _INDEX = np.dtype("<i4")
 _SLICE_S = 0.25
+
+
+class _Phase(IntEnum):
+    DISPATCH = 0
+    COMBINE = 1
 
 
 class Dispatched(NamedTuple):
@@ -54,7 +60,7 @@ class Experts:
         self._multicaster = multicaster
         self._step = 0
         self._routes: _Routes | None = None
-        self._early: dict[tuple[Channel, int], deque[bytes]] = defaultdict(deque)
+        self._early: dict[int, deque[bytes]] = defaultdict(deque)
 
     def dispatch(
         self,
@@ -87,9 +93,9 @@ class Experts:
         batches = defaultdict(list)
         for index, ranks in enumerate(owners.tolist()):
             batches[frozenset(ranks) - {NO_EXPERT}].append(index)
-        sent = [self._send(Channel.DISPATCH, digest, records[i], to) for to, i in batches.items()]
-        sent.append(self._send(Channel.DISPATCH, digest, records[:0], range(world_size)))
-        bodies = self._gather(Channel.DISPATCH, digest, range(world_size), sent, timeout)
+        sent = [self._send(_Phase.DISPATCH, digest, records[i], to) for to, i in batches.items()]
+        sent.append(self._send(_Phase.DISPATCH, digest, records[:0], range(world_size)))
+        bodies = self._gather(_Phase.DISPATCH, digest, range(world_size), sent, timeout)
 
         arrived = [np.frombuffer(bodies[source], record) for source in range(world_size)]
         got = np.concatenate([each[np.argsort(each["index"])] for each in arrived])
@@ -117,11 +123,11 @@ class Experts:
             )
         self._routes, digest, rows = None, _digest(rows), rows[routes.order]
         sent = [
-            self._send(Channel.COMBINE, digest, rows[routes.sources == source], [source])
+            self._send(_Phase.COMBINE, digest, rows[routes.sources == source], [source])
             for source in np.unique(routes.sources).tolist()
         ]
         helpers = [rank for rank in np.unique(routes.owners).tolist() if rank != NO_EXPERT]
-        bodies = self._gather(Channel.COMBINE, digest, helpers, sent, timeout)
+        bodies = self._gather(_Phase.COMBINE, digest, helpers, sent, timeout)
 
         results = np.zeros((*shares.shape, rows.shape[1]), rows.dtype)
         for rank, body in bodies.items():
@@ -135,14 +141,14 @@ class Experts:
         return total if rows.dtype.kind in "biu" else total.astype(rows.dtype)
 
     def _send(
-        self, channel: Channel, digest: int, rows: NDArray[Any], ranks: Iterable[int]
+        self, phase: _Phase, digest: int, rows: NDArray[Any], ranks: Iterable[int]
     ) -> Delivery:
-        payload = _HEAD.pack(self._step, digest, len(rows)) + rows.tobytes()
-        return self._multicaster.send(payload, ranks, channel)
+        payload = _HEAD.pack(self._step, phase, digest, len(rows)) + rows.tobytes()
+        return self._multicaster.send(payload, ranks, Channel.EXPERTS)
 
     def _gather(
         self,
-        channel: Channel,
+        phase: _Phase,
         digest: int,
         sources: Iterable[int],
         sent: list[Delivery],
@@ -158,51 +164,52 @@ class Experts:
                 unconfirmed.popleft().wait()
 
         def take(source: int) -> None:
-            early = self._early[channel, source]
+            early = self._early[source]
             while early and source in unfinished:
                 message = early.popleft()
-                step, theirs, count = _HEAD.unpack_from(message)
-                self._check_agreement(channel, source, step, theirs == digest)
+                count = self._read_head(message, source, phase, digest)
                 bodies[source] += memoryview(message)[_HEAD.size :]
-                if not count or channel is Channel.COMBINE:
+                if not count or phase is _Phase.COMBINE:
                     unfinished.remove(source)
 
         for source in bodies:
             take(source)
         while unfinished:
-            if not (message := self._next(channel, timeout, check_deliveries)):
+            if not (message := self._next(timeout, check_deliveries)):
                 raise MulticastTimeoutError(
-                    f"{channel.name.lower()} in job {self._multicaster.job_name} heard nothing "
+                    f"{phase.name.lower()} in job {self._multicaster.job_name} heard nothing "
                     f"for {timeout:g} s: it still waits for {name_ranks(unfinished)}"
                 )
-            self._early[channel, message[0]].append(message[1])
+            self._early[message[0]].append(message[1])
             take(message[0])
         for delivery in unconfirmed:
             delivery.wait(timeout)
         return bodies
 
-    def _next(
-        self, channel: Channel, timeout: float, meanwhile: Callable[[], None]
-    ) -> tuple[int, bytes] | None:
+    def _next(self, timeout: float, meanwhile: Callable[[], None]) -> tuple[int, bytes] | None:
         while timeout > 0:
             with suppress(MulticastTimeoutError):
-                return self._multicaster.receive(min(timeout, _SLICE_S), channel)
+                return self._multicaster.receive(min(timeout, _SLICE_S), Channel.EXPERTS)
             timeout -= _SLICE_S
             meanwhile()
         return None
 
-    def _check_agreement(self, channel: Channel, source: int, step: int, agrees: bool) -> None:
-        if step != self._step:
+    def _read_head(self, message: bytes, source: int, phase: _Phase, digest: int) -> int:
+        """Return the number of rows in a message, if its sender is in step with this rank."""
+        step, their_phase, their_digest, count = _HEAD.unpack_from(message)
+        if (step, their_phase) != (self._step, phase):
             raise TreadleError(
-                f"rank {source} is at its dispatch number {step}, and this rank at {self._step}: "
-                "after a restart or an error, every rank must join again"
+                f"rank {source} is at {_Phase(their_phase).name.lower()} number {step}, and this "
+                f"rank at {phase.name.lower()} number {self._step}: after a restart or an error, "
+                "every rank must join again"
             )
-        if not agrees:
-            more = ", the number of choices or the placement" if channel is Channel.DISPATCH else ""
+        if their_digest != digest:
+            more = ", the number of choices or the placement" if phase is _Phase.DISPATCH else ""
             raise TreadleError(
-                f"rank {source} and this rank disagree in {channel.name.lower()}, "
+                f"rank {source} and this rank disagree in {phase.name.lower()}, "
                 f"on the rows' width or type{more}"
             )
+        return int(count)
 
 
 def _digest(rows: NDArray[Any], *more: object) -> int:

@@ -36,8 +36,7 @@ class Channel(IntEnum):
     """Inboxes, so that the library's own messages never reach `Job.receive`."""
 
     USER = 0
-    DISPATCH = 1
-    COMBINE = 2
+    EXPERTS = 1
 
 
 class Message(NamedTuple):
