@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from treadle_cli import bench, doctor, fabric, lab, serve, sim, trace
+from treadle_cli import bench, doctor, fabric, lab, push, serve, sim, trace
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home
@@ -26,6 +26,8 @@ app.command()(serve.token)
 app.add_typer(fabric.app)
 app.command()(trace.trace)
 app.add_typer(sim.app, name="sim")
+app.command()(push.push)
+app.command()(push.receive)
 app.add_typer(bench.app, name="bench")
 
 

@@ -24,8 +24,6 @@ from treadle_host.multicast import files
 from treadle_host.multicast.errors import DeliveryError, MulticastTimeoutError
 from treadle_host.multicast.transport import Delivery, MulticastSettings
 
-DEFAULT_PORT = 7472
-
 _AHEAD_BYTES = 4 << 20
 _AHEAD_MESSAGES = 1024
 _SETTINGS = MulticastSettings(inbox_bytes=16 << 20)
@@ -59,8 +57,7 @@ class Pushed:
 def push(
     items: Iterable[files.Item],
     addresses: Mapping[str, str],
-    *,
-    port: int = DEFAULT_PORT,
+    port: int,
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Pushed:
     """Send what `files.survey` found to the hosts in `addresses`, which has each one's IP address.
@@ -154,7 +151,7 @@ class _Sending:
 class Receiver:
     """Takes pushes into `folder`, several at a time, from any host that can reach `address`."""
 
-    def __init__(self, folder: Path, address: str, port: int = DEFAULT_PORT) -> None:
+    def __init__(self, folder: Path, address: str, port: int) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -1,0 +1,41 @@
+"""One rank sends tokens to random sets, and the others collect them."""
+
+import random
+import time
+from typing import Any
+
+import treadle_host
+from treadle_core.client import Client
+
+TOKEN_BYTES = 256
+_PATIENCE_S = 60
+
+
+def tokens_for(seed: int, count: int, world_size: int) -> list[tuple[bytes, list[int]]]:
+    """Return each token and its ranks, which are never those of the token before."""
+    rng, tokens = random.Random(seed), list[tuple[bytes, list[int]]]()
+    while len(tokens) < count:
+        ranks = sorted(rng.sample(range(1, world_size), rng.randrange(1, world_size)))
+        if not tokens or ranks != tokens[-1][1]:
+            tokens.append((rng.randbytes(TOKEN_BYTES), ranks))
+    return tokens
+
+
+def dispatch(name: str, rank: int, world_size: int, seed: int, count: int) -> dict[str, Any]:
+    """Send the tokens as rank 0, or else return those that come before an empty message."""
+    with treadle_host.join(name, rank, world_size) as job:
+        if rank:
+            got = [each.hex() for each in iter(lambda: job.receive(_PATIENCE_S).payload, b"")]
+            return {"tokens": got, "counters": job.multicaster.counters._asdict()}
+        tokens = tokens_for(seed, count, world_size)
+        with Client() as client:
+            writes, started_s = client.get("status")["updates_written"], time.monotonic()
+            for delivery in [job.multicast(payload, ranks) for payload, ranks in tokens]:
+                delivery.wait()
+            result = {
+                "seconds": time.monotonic() - started_s,
+                "writes": client.get("status")["updates_written"] - writes,
+                "counters": job.multicaster.counters._asdict(),
+            }
+        job.multicast(b"", range(1, world_size)).wait()
+        return result

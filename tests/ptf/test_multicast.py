@@ -1,0 +1,185 @@
+import pytest
+
+from tests.multicast_support import as_bitstring, as_block, as_list, bier_frame, data, parse, report
+from treadle_controller.fabric import FabricSpec, build_fabric
+from treadle_controller.mechanisms.liveness import read_link_report
+from treadle_core.wire.base import DropReason
+from treadle_core.wire.liveness import EventKind
+from treadle_core.wire.multicast import DetourLeg
+
+# Ten hosts a leaf, so that a leaf's groups are runs of two and it has to prune.
+FABRIC = build_fabric(
+    FabricSpec(generate={"kind": "fat-tree", "pods": 2, "leaves": 3, "hosts_per_leaf": 10})
+)
+OUTSIDER = "h10"
+UPLINKS = ("spine1", "spine2")
+
+
+def ids(*hosts):
+    return [FABRIC.endpoint(host).id for host in hosts]
+
+
+def listed(*hosts):
+    return as_list(*ids(*hosts))
+
+
+class Bench:
+    """A switch with a job of every host but the outsider."""
+
+    def __init__(self, switch):
+        self.switch = switch
+        self.job = switch.join("job", [host for host in FABRIC.hosts if host != OUTSIDER]).id
+
+    def frame(self, source, members, body=None, **fields):
+        return bier_frame(self.job, *ids(source), members, body or data(), **fields)
+
+    def exchange(self, *arrivals):
+        """Send frames, each with the node that it comes from. Return what leaves, by node."""
+        for node, frame in arrivals:
+            self.switch.send(node, frame)
+        ports = self.switch.model.port_at
+        return {
+            ports[port].peer.node: [parse(frame) for frame in frames]
+            for port, frames in self.switch.settle().items()
+        }
+
+    def copies(self, node, frame):
+        return {peer: len(frames) for peer, frames in self.exchange((node, frame)).items()}
+
+    def cut(self, peer):
+        self.switch.event(EventKind.PORT_DOWN, port=self.switch.port(peer))
+        assert read_link_report(self.switch.packet_in()[1]).no_carrier
+
+
+@pytest.fixture
+def leaf(make_switch):
+    return Bench(make_switch(FABRIC, "leaf1"))
+
+
+@pytest.fixture
+def spine(make_switch):
+    return Bench(make_switch(FABRIC, "spine1"))
+
+
+def test_a_leaf_copies_each_form_to_exactly_its_members(leaf):
+    for hosts in (["h3"], ["h2", "h9"], ["h1", "h4", "h7"], [f"h{n}" for n in range(1, 10)]):
+        slots = sum(1 << each - 1 for each in ids(*hosts))
+        for members in (
+            listed(*hosts, "h25"),
+            as_bitstring(*ids(*hosts, "h25")),
+            as_block(pods=1, leaves=0b101, slots=slots),
+        ):
+            assert leaf.copies("spine1", leaf.frame("h40", members)) == dict.fromkeys(hosts, 1)
+
+
+def test_a_packet_climbs_once_and_only_if_a_member_is_elsewhere(leaf):
+    assert leaf.copies("h1", leaf.frame("h1", listed("h2", "h3"))) == {"h2": 1, "h3": 1}
+    all_here = as_block(pods=1, leaves=1, slots=0b111)
+    assert leaf.copies("h1", leaf.frame("h1", all_here)) == {"h2": 1, "h3": 1}
+    for entropy, uplink in zip((0, 1023), UPLINKS, strict=True):
+        frame = leaf.frame("h1", listed("h2", "h11"), entropy=entropy)
+        assert leaf.copies("h1", frame) == {uplink: 1}
+
+
+def test_a_spine_turns_a_packet_down_unless_a_member_is_in_another_pod(spine):
+    near, far = (spine.frame("h1", listed("h2", "h21", last)) for last in ("h22", "h31"))
+    assert spine.copies("leaf1", near) == {"leaf1": 1, "leaf3": 1}
+    assert spine.copies("leaf1", far) == {"core1": 1}
+    assert spine.copies("core2", far) == {"leaf1": 1, "leaf3": 1}
+
+
+def test_standard_bier_keeps_its_payload_and_each_copy_has_only_its_own_bits(spine):
+    frame = spine.frame("h1", as_bitstring(*ids("h11", "h12", "h21")), b"E" * 40, protocol=4)
+    left = spine.exchange(("leaf1", frame))
+    assert {peer: (f["members"], f["ttl"], f["body"]) for peer, [f] in left.items()} == {
+        "leaf2": (as_bitstring(*ids("h11", "h12"))[1], 15, b"E" * 40),
+        "leaf3": (as_bitstring(*ids("h21"))[1], 15, b"E" * 40),
+    }
+
+
+def test_a_leaf_refuses_outsiders_forgeries_and_bad_headers(leaf):
+    to_h2, unknown_form = listed("h2"), ({"version": 1}, bytes(32))
+    for port, frame, reason in (
+        (OUTSIDER, leaf.frame(OUTSIDER, to_h2), DropReason.NOT_IN_JOB),
+        (OUTSIDER, leaf.frame("h1", listed(OUTSIDER), report()), DropReason.NOT_IN_JOB),
+        ("h1", bier_frame(leaf.job + 1, 1, to_h2, data()), DropReason.NOT_IN_JOB),
+        ("h1", leaf.frame("h1", listed(OUTSIDER)), DropReason.NO_MEMBER),
+        ("h1", leaf.frame("h3", to_h2), DropReason.FORGED),
+        ("h1", leaf.frame("h1", to_h2, cut_off=1), DropReason.FORGED),
+        ("h3", leaf.frame("h1", to_h2, report()), DropReason.NOT_ADDRESSED),
+        ("h1", leaf.frame("h1", to_h2, ttl=1), DropReason.TTL_EXPIRED),
+        ("h1", leaf.frame("h1", unknown_form), DropReason.MALFORMED),
+    ):
+        leaf.switch.expect_drop(port, frame, reason)
+    assert leaf.exchange() == {}
+
+
+def test_a_leaf_merges_acks_nacks_and_marks_into_one_report(leaf):
+    members = listed("h2", "h21", "h5", "h9")
+    ack, marked_ack, nack = (
+        leaf.frame("h11", members, body)
+        for body in (report(received=1), report(received=1, marked=1), report(missing=1))
+    )
+    assert leaf.exchange(("h2", marked_ack), ("h2", ack), ("h5", nack)) == {}
+    [merged] = leaf.exchange(("h9", ack))["spine1"]
+    assert (merged["received"], merged["missing"], merged["marked"]) == (0b1001, 0b0100, 1)
+
+
+def test_a_host_speaks_only_for_itself(leaf):
+    boast = report(merge_tiers=0, origin=ids("h5")[0], tier=3, whole=1, received=2**64 - 1)
+    frame = leaf.frame("h11", as_block(pods=1, leaves=1, slots=0b10010), boast)
+    [sent] = leaf.exchange(("h2", frame))["spine1"]
+    assert [sent[key] for key in ("origin", "tier", "whole", "received")] == [2, 1, 0, 0b10]
+
+
+def test_reports_of_another_round_or_set_do_not_complete_a_slot(leaf):
+    members = listed("h2", "h5")
+    for other in (
+        leaf.frame("h11", members, report(round=1 + 256)),
+        leaf.frame("h11", members, report(incarnation=1)),
+        leaf.frame("h11", listed("h5", "h2"), report()),
+    ):
+        assert leaf.exchange(("h2", leaf.frame("h11", members, report()))) == {}
+        assert leaf.exchange(("h5", other)) == {}
+
+
+def test_a_spine_merges_whole_leaves_and_sends_the_report_down_to_the_source(spine):
+    members = as_block(pods=1, leaves=0b111, slots=0b11)
+    whole = spine.frame("h1", members, report(tier=1, whole=1, received=0b11))
+    lacking = spine.frame("h1", members, report(tier=1, received=0b01, missing=0b10))
+    left = spine.exchange(("leaf1", whole), ("leaf2", lacking), ("leaf3", whole))
+    [merged] = left.pop("leaf1")
+    assert [merged[key] for key in ("tier", "whole", "received", "missing")] == [2, 0, 0b101, 0b10]
+    assert left == {}
+
+
+def test_a_dead_uplink_is_replaced_and_a_report_on_the_other_is_not_merged_again(leaf):
+    leaf.cut("spine1")
+    assert leaf.copies("h1", leaf.frame("h1", listed("h11"))) == {"spine2": 1}
+    [sent] = leaf.exchange(("h2", leaf.frame("h11", listed("h2", "h21"), report())))["spine2"]
+    assert (sent["merge_tiers"], sent["rerouted"]) == (0, 1)
+
+
+def test_a_dead_downlink_costs_one_detour_copy_and_no_report_waits_for_it(spine):
+    spine.cut("leaf2")
+    members = listed("h2", "h11", "h21")
+    left = spine.exchange(("leaf1", spine.frame("h1", members)))
+    copies = sorted((f.get("cut_off", 0), peer) for peer, frames in left.items() for f in frames)
+    assert copies[:2] == [(0, "leaf1"), (0, "leaf3")]
+    assert copies[2:] in ([(0b10, "leaf1")], [(0b10, "leaf3")])
+
+    reports = [spine.frame("h1", members, report(received=lane)) for lane in (0b001, 0b100)]
+    [merged] = spine.exchange(*zip(("leaf1", "leaf3"), reports, strict=True))["leaf1"]
+    assert merged["received"] == 0b101
+
+
+def test_a_detour_turns_up_at_a_leaf_and_ends_at_the_cut_off_leaves_alone(leaf, spine):
+    members = listed("h2", "h11", "h21")
+    down = leaf.frame("h21", members, cut_off=0b10, leg=DetourLeg.DOWN)
+    left = leaf.exchange(("spine1", down))
+    assert {peer: frame["leg"] for peer, [frame] in left.items()} == {"spine2": DetourLeg.UP}
+
+    up = spine.frame("h21", members, cut_off=0b10, leg=DetourLeg.UP)
+    assert spine.copies("leaf1", up) == {"leaf2": 1}
+    spine.cut("leaf2")
+    assert spine.copies("leaf1", up) == {"leaf2": 1}  # and no second detour
