@@ -2,10 +2,11 @@
 
 import typer
 
-from treadle_cli.bench import lab, sim
+from treadle_cli.bench import lab, multicast, sim
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
 )
 app.command("lab")(lab.command)
+app.command("multicast")(multicast.command)
 app.command("sim")(sim.command)

@@ -1,0 +1,19 @@
+"""`treadle bench multicast`: the schemes compared and faults in virtual time, then Mininet.
+
+What the lab's hosts run is in `on_hosts.py`, so this file imports the parts only when it runs.
+"""
+
+from treadle_lab.bench import Result
+
+
+def run(*, virtual: bool = True, live: bool = True, seed: int = 1) -> Result:
+    """Run the parts in virtual time, which are repeatable, and those on the wall clock."""
+    from treadle_lab.bench.multicast import faults, lab, schemes
+
+    parts = [schemes.run(seed), faults.run(seed)] if virtual else []
+    parts += [lab.run()] if live else []
+    return Result(
+        [target for part in parts for target in part.targets],
+        {title: rows for part in parts for title, rows in part.tables.items()},
+        [note for part in parts for note in part.notes],
+    )

@@ -1,0 +1,73 @@
+"""What the lab's hosts run for the benchmark."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+
+import treadle_host
+
+_TCP_PORT = 5201
+_SPACING_S = 0.001
+_PATIENCE_S = 120
+
+
+def stream(folder: str, rank: int, world_size: int) -> float:
+    """Send a message each millisecond, or return the longest wait for one, in seconds.
+
+    The sender makes `flowing` in the folder. It stops at `stop`, and the ranks leave at `leave`.
+    """
+    flags, others = Path(folder), range(1, world_size)
+    with treadle_host.join(flags.name, rank, world_size) as job:
+        longest_s = 0.0
+        if rank:
+            job.receive(_PATIENCE_S)
+            messages = iter(lambda: job.receive(_PATIENCE_S).payload, b"")
+            times_s = [time.monotonic() for _ in messages]
+            longest_s = max(later - earlier for earlier, later in pairwise(times_s))
+        else:
+            job.multicast(bytes(200_000), others).wait()
+            (flags / "flowing").touch()
+            while not (flags / "stop").exists():
+                job.multicast(bytes(200), others)
+                time.sleep(_SPACING_S)
+            job.multicast(b"", others).wait()
+            (flags / "done").touch()
+        while not (flags / "leave").exists():
+            time.sleep(0.05)
+    return longest_s
+
+
+def copy_by_tcp(path: str, address: str, to: list[str]) -> float:
+    """Send a file to every address in `to` at once, and return the seconds. Without, take it."""
+    if not to:
+        with socket.create_server((address, _TCP_PORT)) as server, Path(path).open("wb") as file:
+            server.settimeout(_PATIENCE_S)
+            with server.accept()[0] as connection:
+                while data := connection.recv(1 << 20):
+                    file.write(data)
+        return 0
+
+    def send(connection: socket.socket) -> None:
+        with connection, Path(path).open("rb") as file:
+            connection.sendfile(file)
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)
+
+    connections = [_connect(each) for each in to]
+    started_s = time.monotonic()
+    with ThreadPoolExecutor(len(to)) as pool:
+        list(pool.map(send, connections))
+    return time.monotonic() - started_s
+
+
+def _connect(address: str) -> socket.socket:
+    deadline_s = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return socket.create_connection((address, _TCP_PORT), _PATIENCE_S)
+        except ConnectionRefusedError:  # the receiver is still starting
+            if time.monotonic() > deadline_s:
+                raise
+            time.sleep(0.02)

@@ -1,0 +1,145 @@
+"""Unicast, standard BIER, stateful groups and Treadle, on the same pipeline and host engine."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from treadle_controller.fabric import Fabric
+from treadle_controller.jobs import Roster, Seat
+from treadle_controller.mechanisms import MECHANISMS
+from treadle_core.errors import TreadleError
+from treadle_core.jobs import Membership
+from treadle_host.driver import Driver
+from treadle_host.multicast import Form, Multicaster, MulticastSettings
+from treadle_lab.bench import Result, at_most
+from treadle_lab.bench.multicast.workloads import MEMBERS, TOKEN_BYTES, Token, Workload, workloads
+from treadle_lab.sim import Network
+from treadle_lab.sim.network import WRITE_DELAY_NS
+
+STATEFUL, TREADLE = "stateful groups", "Treadle"
+SCHEMES = {
+    "unicast": MulticastSettings(forms=Form(0), merge=False),
+    "BIER-256": MulticastSettings(forms=Form.BITSTRING, merge=False),
+    STATEFUL: MulticastSettings(merge=False),
+    TREADLE: MulticastSettings(),
+}
+
+_USED = [each for each in MECHANISMS if each.name in ("ports", "multicast", "congestion")]
+_REST_NS = 2_000_000  # for the switches to forget the last scheme's flows
+_NOTES = [
+    "Figures are for each token. Link bytes have the feedback in them. No baseline merges ACKs.",
+    "A stateful group is Treadle's tree with no set in the header. Its entries are counted, one "
+    f"for each switch on the tree, and all of them are written in one {WRITE_DELAY_NS // 1000} us "
+    "step before the first token leaves.",
+]
+
+
+def run(seed: int) -> Result:
+    """Send every workload by every scheme."""
+    rows: dict[str, dict[str, dict[str, Any]]] = {}
+    for fabric, some in workloads(seed):
+        network = Network(fabric, seed=seed, mechanisms=_USED)
+        membership = join_everyone(network)
+        for workload in some:
+            rows[workload.name] = {s: measure(network, membership, workload, s) for s in SCHEMES}
+    ours = {name: by_scheme[TREADLE] for name, by_scheme in rows.items()}
+    sparse = [row for name, row in ours.items() if name.startswith(f"{MEMBERS} of")]
+
+    def worst(column: str) -> float:
+        return float(max(row[column] for row in sparse))
+
+    targets = [
+        at_most("copies from the source for 9 members", worst("copies"), 1),
+        at_most("multicast header for 9 members", worst("header B"), 30, "B"),
+        at_most("controller writes as the set changes", worst("entries for sets"), 0),
+        at_most("feedback packets for 9 members", worst("feedback"), 1.3),
+        at_most("feedback packets for 1,023 members", ours["all of 1,024"]["feedback"], 4),
+    ]
+    return Result(targets, {name: list(each.values()) for name, each in rows.items()}, _NOTES)
+
+
+def join_everyone(network: Network) -> Membership:
+    """Form a job of all endpoints. All but the last are seated at once, which is much quicker."""
+    *others, last = network.fabric.endpoints
+    seats = {rank: Seat(endpoint, "", 0) for rank, endpoint in enumerate(others)}
+    network.control.controller.rosters = {"all": Roster("all", len(others) + 1, {}, seats)}
+    return network.rejoin("all", len(others), last).membership
+
+
+@dataclass
+class _Session:
+    """A rank of a job that never changes."""
+
+    network: Network
+    membership: Membership
+    driver: Driver | None = None
+
+    def open_driver(self, engine_address: int) -> Driver:
+        endpoint = self.network.fabric.endpoint_by_id[self.membership.endpoint_id]
+        self.driver = self.network.attach(endpoint.name, engine_address)
+        return self.driver
+
+    def listen(self, listener: Callable[[Membership], None]) -> None:
+        pass
+
+    def renew(self, epoch: int) -> None:
+        pass
+
+    def close(self) -> None:
+        if self.driver:
+            self.driver.close()
+
+
+def measure(
+    network: Network, membership: Membership, workload: Workload, scheme: str
+) -> dict[str, Any]:
+    """Send a workload's tokens, check that they arrived, and return what that cost."""
+    tokens, clock = workload.tokens, network.clock
+    wanted = Counter(rank for _, members in tokens for rank in members)
+    sources = {source for source, _ in tokens}
+    sessions = {
+        r: _Session(network, replace(membership, rank=r)) for r in sorted({*wanted, *sources})
+    }
+    ranks = {rank: Multicaster(session, SCHEMES[scheme]) for rank, session in sessions.items()}
+    clock.run_for(_REST_NS)
+    before, writes, started_ns = network.by_link_class(), network.control.writes, clock.now_ns
+
+    payload = bytes(TOKEN_BYTES)
+    for delivery in [ranks[source].send(payload, members) for source, members in tokens]:
+        delivery.wait()
+    took_ns, after = clock.now_ns - started_ns, network.by_link_class()
+    counters = {rank: each.counters for rank, each in ranks.items()}
+    for rank, session in sessions.items():
+        session.close()
+        if counters[rank].delivered_bytes != wanted[rank] * TOKEN_BYTES or counters[rank].strays:
+            raise TreadleError(f"{workload.name} by {scheme}: rank {rank} got the wrong tokens")
+
+    def each_token(counter: str) -> float:
+        return sum(int(getattr(counters[rank], counter)) for rank in sources) / len(tokens)
+
+    plan = network.control.controller.plan.parts["multicast"]
+    row = {
+        "scheme": scheme,
+        "copies": each_token("copies"),
+        "header B": each_token("header_bytes") if scheme in ("BIER-256", TREADLE) else 0.0,
+        "transport B": each_token("transport_bytes"),
+        **{f"{c} kB": (after[c].bytes - before[c].bytes) / len(tokens) / 1000 for c in after},
+        "feedback": each_token("reports"),
+        "entries for sets": (network.control.writes - writes) / len(tokens),
+        "fixed entries a switch": max(map(len, plan.values())) if scheme == TREADLE else None,
+        "all done, us": took_ns / 1000,
+    }
+    if scheme == STATEFUL:
+        row["entries for sets"] = _tree_entries(network.fabric, membership, tokens) / len(tokens)
+        row["all done, us"] = (took_ns + WRITE_DELAY_NS) / 1000
+    return row
+
+
+def _tree_entries(fabric: Fabric, membership: Membership, tokens: list[Token]) -> int:
+    entries = 0
+    for ranks in {frozenset([source, *members]) for source, members in tokens}:
+        positions = [fabric.layout.position_of(membership.job.members[rank]) for rank in ranks]
+        leaves, pods = len({each[:2] for each in positions}), len({each.pod for each in positions})
+        entries += leaves + (pods if leaves > 1 else 0) + (pods > 1)
+    return entries

@@ -1,0 +1,108 @@
+"""Multicast as a person uses it, in Mininet."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.waiting import eventually
+from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_lab.bench.multicast.lab import pause_seconds
+
+TREADLE = (sys.executable, "-m", "treadle_cli")
+FABRIC = build_fabric(leaf_spine(link={"rate": "25 Mb/s"}))
+EXAMPLE = Path(__file__).parents[2] / "examples/moe_layer.py"
+
+
+@pytest.fixture(scope="module")
+def lab(make_lab):
+    return make_lab(FABRIC)
+
+
+@pytest.fixture
+def receive(lab, tmp_path):
+    """`receive(host)` starts `treadle receive` into a folder of that name, and returns it."""
+    with ExitStack() as stack:
+
+        def start(host, *options, prefix=()):
+            command = [*prefix, *TREADLE, "receive", str(tmp_path / host), *options]
+            process = lab.spawn(host, command, stderr=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            assert "receiving into" in process.stderr.readline()
+            return process
+
+        yield start
+
+
+def push(lab, path, to):
+    return lab.run("h1", *TREADLE, "push", str(path), "--to", to, "--json")
+
+
+def test_a_push_reaches_the_healthy_hosts_and_says_what_failed_at_the_others(
+    lab, receive, tmp_path
+):
+    model = tmp_path / "model"
+    (model / "shards").mkdir(parents=True)
+    (model / "shards/0.bin").write_bytes(content := os.urandom(600_000))
+    (tmp_path / "h5").mkdir()
+    mount = 'mount -t tmpfs -o size=100k none "$0" && exec "$@"'
+    receive("h5", prefix=["unshare", "--mount", "sh", "-c", mount, str(tmp_path / "h5")])
+    once = receive("h2", "--once")
+    receive("h8")
+
+    done = push(lab, model, "h2,h5,h7,h8")
+    outcomes = json.loads(done.stdout)["hosts"]
+    assert done.returncode == 1
+    assert "No space left on device" in outcomes["h5"]["error"]
+    assert "run `treadle receive DIR` there" in outcomes["h7"]["error"]
+    for host in ("h2", "h8"):
+        assert outcomes[host]["error"] is None
+        assert (tmp_path / host / "model/shards/0.bin").read_bytes() == content
+    assert once.wait(60) == 0
+
+
+@pytest.mark.parametrize(("to", "problem"), [("h22", "no host is named"), ("h1", "is this host")])
+def test_a_wrong_host_is_named(lab, to, problem):
+    done = push(lab, EXAMPLE, to)
+    assert done.returncode == 1
+    assert problem in done.stderr
+
+
+@pytest.mark.slow
+def test_a_killed_sender_leaves_nothing_and_a_killed_receiver_stops_no_other(
+    lab, receive, tmp_path
+):
+    (file := tmp_path / "model.bin").write_bytes(os.urandom(8_000_000))
+    doomed, survivor = receive("h3"), receive("h4")
+    command = [*TREADLE, "push", str(file), "--to"]
+    with lab.spawn("h1", [*command, "h4"]) as sender:
+        eventually(lambda: list((tmp_path / "h4").glob("*/model.bin")), 120)
+        sender.kill()
+    assert "the sender went away" in survivor.stderr.readline()
+    assert not list((tmp_path / "h4").iterdir())
+
+    with lab.spawn("h1", [*command, "h3,h4"], stderr=subprocess.PIPE, text=True) as sender:
+        eventually(lambda: list((tmp_path / "h3").glob("*/model.bin")), 120)
+        doomed.kill()
+        assert "did not reach h3" in sender.stderr.read()
+    assert (tmp_path / "h4/model.bin").read_bytes() == file.read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent", [False, True], ids=["carrier loss", "silence"])
+def test_a_stream_outlives_a_link_with_the_controller_stopped(lab, tmp_path, silent):
+    assert pause_seconds(lab, "leaf2", tmp_path, silent=silent) > 0  # it raises if one is lost
+
+
+@pytest.mark.slow
+def test_the_moe_example_agrees_with_one_process(lab):
+    done = subprocess.run(
+        [sys.executable, EXAMPLE], env=lab.environment(), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("its experts ran") == 8
