@@ -107,6 +107,7 @@ class Connection:
 
     async def load(self, program: Program) -> None:
         """Give the switch `program`, with empty tables and registers."""
+        await self._delete_groups()
         config = p4r.ForwardingPipelineConfig(
             p4info=program.p4info, p4_device_config=program.json, cookie={"cookie": program.cookie}
         )
@@ -137,6 +138,21 @@ class Connection:
                     more = f" (and {len(refusals) - 1} more)" if len(refusals) > 1 else ""
                     raise SwitchError(f"{self.target.name} refused {refusals[0]}{more}") from None
                 raise
+
+    async def _delete_groups(self) -> None:
+        """BMv2 keeps its groups through a load, unseen, and adds a new group's ports to them."""
+        query = p4r.Entity(packet_replication_engine_entry={"multicast_group_entry": {}})
+        try:
+            groups = await self.read([query])
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:  # it has no program yet
+                return
+            raise
+        if groups:
+            updates = [p4r.Update(type="DELETE", entity=group) for group in groups]
+            await self._stub.Write(
+                p4r.WriteRequest(updates=updates, **self._who), timeout=_TIMEOUT_S
+            )
 
     async def _receive(self) -> p4r.StreamMessageResponse:
         message: p4r.StreamMessageResponse = await self._stream.read()
