@@ -17,7 +17,8 @@
 #include "aggregation_window.h"
 
 enum {
-    ROLL_CALL_ROUND_TRIPS = 32,
+    MAX_PATIENCE_ROUND_TRIPS = 32,
+    ROLL_CALL_PATIENCES = 32,
     MAX_EPOCH_WISHES = 8, /* for one request; after that, new epochs are plainly no cure */
     MIN_FRAME = 60,
 };
@@ -49,6 +50,8 @@ struct aggregation {
     uint32_t epoch_wishes;
     bool timers_are_stale; /* the user, who has no clock, has changed something */
     uint64_t progress_ns, query_ns, roll_call_ns;
+    uint64_t latency_ns; /* a moving average, from sending a block to its result */
+    uint32_t silences;   /* in this stall */
     struct aggregation_outcome outcome;
     struct aggregation_counters counters;
 };
@@ -65,15 +68,22 @@ static bool is_closing(const struct aggregation *self) {
     return self->outcome.has_result || collective_is_mismatched(self->collective);
 }
 
+/* How long a silence is no sign of loss. Queries that come too early slow a busy switch further. */
+static uint64_t patience_ns(const struct aggregation *self) {
+    uint64_t round_trip_ns = self->epoch.setup.round_trip_ns;
+    return MIN(MAX(round_trip_ns, 2 * self->latency_ns), MAX_PATIENCE_ROUND_TRIPS * round_trip_ns);
+}
+
 static void note_progress(struct aggregation *self, uint64_t now_ns) {
     struct epoch *epoch = &self->epoch;
-    uint64_t patience_ns = ROLL_CALL_ROUND_TRIPS * epoch->setup.round_trip_ns;
+    uint64_t stall_ns = ROLL_CALL_PATIENCES * patience_ns(self);
     if (self->collective)
-        patience_ns = MIN(patience_ns, self->collective->codec.request.timeout_ns / 4);
+        stall_ns = MIN(stall_ns, self->collective->codec.request.timeout_ns / 4);
     self->timers_are_stale = false;
     self->progress_ns = now_ns;
-    self->query_ns = now_ns + epoch->setup.round_trip_ns;
-    self->roll_call_ns = now_ns + patience_ns;
+    self->silences = 0;
+    self->query_ns = now_ns + patience_ns(self);
+    self->roll_call_ns = now_ns + stall_ns;
     if (epoch->heard_count)
         memset(epoch->heard, 0, epoch->setup.world_size);
     epoch->heard_count = 0;
@@ -132,6 +142,8 @@ static void on_result(struct aggregation *self, const struct message *message, c
     struct slot *slot = window_find(window, message->slot, message->round);
     if (!slot || message->lanes != lanes_of(self, slot))
         return;
+    if (self->epoch.is_synced && self->collective->pass == PASS_DATA)
+        self->latency_ns = (7 * self->latency_ns + now_ns - slot->sent_ns) / 8;
     window_on_result(window, slot);
     note_progress(self, now_ns);
     if (!self->epoch.is_synced) {
@@ -230,7 +242,7 @@ static bool next_letter(struct epoch *epoch, struct message *message, struct eng
 }
 
 static bool next_packet(struct aggregation *self, struct message *message,
-                        struct engine_frame *frame) {
+                        struct engine_frame *frame, uint64_t now_ns) {
     struct epoch *epoch = &self->epoch;
     enum kind repair;
     struct slot *slot = window_next(epoch->window, &repair);
@@ -249,6 +261,7 @@ static bool next_packet(struct aggregation *self, struct message *message,
     };
     if (repair == QUERY)
         return true;
+    slot->sent_ns = now_ns;
     message->lanes = lanes_of(self, slot);
     lane_t *lanes = wire_lanes(frame, message->direct);
     if (epoch->is_synced) {
@@ -267,7 +280,8 @@ static bool next_frame(struct engine *engine, struct engine_frame *frame, uint64
     if (self->timers_are_stale)
         note_progress(self, now_ns);
     struct message message;
-    while (next_letter(&self->epoch, &message, frame) || next_packet(self, &message, frame)) {
+    while (next_letter(&self->epoch, &message, frame) ||
+           next_packet(self, &message, frame, now_ns)) {
         if (message.direct && message.peer == self->epoch.setup.rank) {
             receive(self, &message, wire_lanes(frame, true), now_ns);
             continue;
@@ -312,10 +326,10 @@ static void on_timer(struct engine *engine, uint64_t now_ns) {
     if (now_ns < deadline_ns(engine))
         return;
     uint64_t stall_ns = now_ns - self->progress_ns;
-    uint64_t round_trip_ns = self->epoch.setup.round_trip_ns;
     if (now_ns >= self->query_ns) {
-        window_on_silence(self->epoch.window);
-        self->query_ns = now_ns + MAX(round_trip_ns, stall_ns / 4);
+        self->silences++;
+        window_on_silence(self->epoch.window, self->silences * self->silences);
+        self->query_ns = now_ns + MAX(patience_ns(self), stall_ns / 4);
     }
     if (!self->collective)
         return;

@@ -64,6 +64,7 @@ static void chase(struct window *window, struct slot *slot, enum kind repair) {
         TAILQ_INSERT_TAIL(&window->repairs, slot, in_repairs);
     if (slot->repair != CONTRIBUTION)
         slot->repair = repair;
+    slot->is_queried = slot->repair == QUERY;
 }
 
 static enum kind take_repair(struct window *window, struct slot *slot) {
@@ -90,6 +91,7 @@ struct slot *window_next(struct window *window, enum kind *repair) {
     slot = &window->slots[packet % window->slot_count];
     slot->packet = packet;
     slot->in_flight = true;
+    slot->is_queried = false;
     slot->sent_at = slot->chased_at = ++window->clock;
     struct slot_list *stripe = stripe_of(window, slot);
     TAILQ_INSERT_TAIL(stripe, slot, in_stripe);
@@ -117,11 +119,17 @@ void window_on_result(struct window *window, struct slot *slot) {
 }
 
 void window_on_resend(struct window *window, struct slot *slot) {
-    chase(window, slot, CONTRIBUTION);
+    if (slot->is_queried)
+        chase(window, slot, CONTRIBUTION);
 }
 
-void window_on_silence(struct window *window) {
-    for (uint32_t i = 0; i < window->slot_count; i++)
-        if (window->slots[i].in_flight)
-            chase(window, &window->slots[i], QUERY);
+void window_on_silence(struct window *window, uint32_t most) {
+    uint64_t now = window->clock;
+    for (uint32_t i = 0; i < window->stripe_count; i++)
+        for (uint32_t left = most; left && !TAILQ_EMPTY(&window->stripes[i]); left--) {
+            struct slot *slot = TAILQ_FIRST(&window->stripes[i]);
+            if (slot->chased_at > now)
+                break;
+            chase(window, slot, QUERY);
+        }
 }

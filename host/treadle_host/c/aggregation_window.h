@@ -17,6 +17,8 @@
 struct slot {
     uint32_t round, packet;
     bool in_flight;
+    bool is_queried; /* since its lanes were last sent, so that many RESENDs cause one resend */
+    uint64_t sent_ns;
     enum kind repair;            /* QUERY or CONTRIBUTION while in `repairs`, otherwise 0 */
     uint64_t sent_at, chased_at; /* first and last transmission, on the window's clock */
     TAILQ_ENTRY(slot) in_stripe, in_repairs;
@@ -46,6 +48,7 @@ struct slot *window_next(struct window *, enum kind *repair);
 struct slot *window_find(struct window *, uint32_t slot, uint32_t round);
 void window_on_result(struct window *, struct slot *);
 void window_on_resend(struct window *, struct slot *);
-void window_on_silence(struct window *);
+/* Queries, in each stripe, up to `most` of the packets that have waited longest. */
+void window_on_silence(struct window *, uint32_t most);
 
 #endif
