@@ -92,7 +92,7 @@ def test_two_leaves_back_to_back_make_a_tree():
     assert roots(trees_of(fabric, ["h1", "h3"])) == ["leaf1"]
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=200)
 @given(
     st.sets(st.sampled_from(sorted(FAT_TREE.endpoints)), min_size=1),
     st.sets(st.sampled_from([link for link in FAT_TREE.links if link.a.port]), max_size=6),
@@ -107,7 +107,7 @@ def test_every_tree_reaches_each_host_once_over_links_that_are_up(hosts, down):
             )
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
+@settings(max_examples=30)
 @given(st.data())
 def test_jobs_that_come_and_go_never_share_a_slot_or_a_group(data):
     controller = controller_of(FAT_TREE)

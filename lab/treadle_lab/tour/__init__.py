@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 STEPS = (
     "routing",
+    "aggregation",
     "multicast",
     "congestion",
     "telemetry",

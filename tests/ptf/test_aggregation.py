@@ -1,0 +1,220 @@
+import numpy as np
+import pytest
+from ptf.testutils import send_packet, verify_packet
+from scapy.layers.inet import IP
+
+from tests.ptf.packets import FABRIC, ip_of, mac_of
+from treadle_core.wire.aggregation import (
+    AGGREGATION,
+    ETHERTYPE_AGGREGATION,
+    LANES_PER_SIZE,
+    PACKET_LANES,
+    AggregationKind,
+    AggregationOperation,
+)
+from treadle_core.wire.base import ETHERNET, FABRIC_MAC, DropReason, format_mac
+
+CONTRIBUTION, QUERY, RESULT, ANSWER, RESEND, ROLL_CALL, _ = AggregationKind
+LANES_AT = ETHERNET.size + AGGREGATION.size
+BROADCAST = 2**48 - 1
+
+
+def frame(job, kind=CONTRIBUTION, lanes=(), to=FABRIC_MAC, **fields):
+    payload = np.array(lanes, ">u4").tobytes()
+    fields = {"job": job.id, "epoch": job.epoch, "size": len(lanes) // LANES_PER_SIZE} | fields
+    ethernet = ETHERNET.pack(destination=to, source=FABRIC_MAC, ether_type=ETHERTYPE_AGGREGATION)
+    return (ethernet + AGGREGATION.pack(kind=kind, **fields) + payload).ljust(60, b"\0")
+
+
+def share(job, value, **fields):
+    return frame(job, CONTRIBUTION, [value] * 256, **fields)
+
+
+def read(data):
+    """Return a frame's kind and its lanes."""
+    header = AGGREGATION.unpack(data, ETHERNET.size)
+    lanes = np.frombuffer(data, ">u4", header["size"] * LANES_PER_SIZE, LANES_AT)
+    return header["kind"], lanes.tolist()
+
+
+def outputs(switch):
+    """Return the kind and the distinct lanes of each frame still to come, by who gets it."""
+    return {
+        switch.model.port_at[port].peer.node: [(kind, set(lanes)) for kind, lanes in map(read, got)]
+        for port, got in switch.settle().items()
+    }
+
+
+def parent_of(switch, job, stripe=0):
+    stripes = job.grants["aggregation"]["switches"][switch.name]["stripes"]
+    return switch.model.port_at[stripes[stripe][1]].peer.node
+
+
+def complete(switch, job, one, other, **fields):
+    """Complete a round of a job of h1 and h2, and return the lanes that both get."""
+    switch.expect_drop("h1", frame(job, CONTRIBUTION, one, **fields), DropReason.ABSORBED)
+    switch.send("h2", frame(job, CONTRIBUTION, other, **fields))
+    result = switch.receive("h1")[1]
+    assert result == switch.receive("h2")[1]
+    assert read(result)[0] == RESULT
+    return read(result)[1]
+
+
+@pytest.fixture
+def leaf(make_switch):
+    return make_switch(FABRIC, "leaf1")
+
+
+@pytest.fixture
+def pair(leaf):
+    """A job whose root is the leaf."""
+    return leaf.join("pair", ["h1", "h2"])
+
+
+@pytest.fixture
+def wide(leaf):
+    """A job whose roots are the spines."""
+    return leaf.join("wide", ["h1", "h2", "h3"])
+
+
+def test_lanes_of_every_packet_size_add_without_carrying_into_each_other(leaf, pair):
+    for slot, count in enumerate(PACKET_LANES):
+        one, other = np.random.default_rng(count).integers(0, 2**32, (2, count), np.uint32)
+        one[:4], other[:4] = [0, 2**32 - 1, 2**31, 2**31 - 1], [0, 1, 2**31, 1]
+        assert complete(leaf, pair, one, other, slot=slot) == (one + other).tolist()
+
+
+def test_max_takes_the_larger_of_each_lane(leaf, pair):
+    one, other = np.random.default_rng(0).integers(0, 2**31, (2, 256), np.uint32)
+    one[:4], other[:4] = [0, 2**31 - 1, 0, 7], [0, 0, 2**31 - 1, 7]
+    result = complete(leaf, pair, one, other, operation=AggregationOperation.MAX)
+    assert result == np.maximum(one, other).tolist()
+
+
+def test_a_leaf_sends_one_sum_up_and_each_stripe_to_its_own_spine(leaf, wide):
+    for stripe in (0, 1):
+        leaf.send("h1", share(wide, 1 + stripe, stripe=stripe))
+        leaf.send("h2", share(wide, 10, stripe=stripe))
+    assert outputs(leaf) == {
+        parent_of(leaf, wide, 0): [(CONTRIBUTION, {11})],
+        parent_of(leaf, wide, 1): [(CONTRIBUTION, {12})],
+    }
+
+
+def test_a_result_from_the_parent_goes_to_every_child(leaf, wide):
+    result = frame(wide, RESULT, range(256), to=BROADCAST)
+    send_packet(leaf, leaf.port(parent_of(leaf, wide)), result)
+    for host in ("h1", "h2"):
+        verify_packet(leaf, result, leaf.port(host))
+
+
+def test_a_spine_waits_for_the_jobs_leaves_and_answers_only_them(make_switch):
+    spine = make_switch(FABRIC, "spine1")
+    job = spine.join("job", ["h1", "h3", "h7"])
+    ((stripe, *_),) = job.grants["aggregation"]["switches"]["spine1"]["stripes"]
+    for value, child in enumerate(["leaf1", "leaf2", "leaf4"], 1):
+        spine.send(child, share(job, value, stripe=stripe))
+    assert outputs(spine) == {child: [(RESULT, {6})] for child in ["leaf1", "leaf2", "leaf4"]}
+
+
+def test_a_duplicate_is_added_once_and_then_answered_to_its_sender_alone(leaf, pair):
+    leaf.send("h1", share(pair, 1))
+    leaf.expect_drop("h1", share(pair, 1), DropReason.DUPLICATE_CONTRIBUTION)
+    leaf.send("h2", share(pair, 2))
+    leaf.send("h2", share(pair, 2))
+    assert outputs(leaf) == {"h1": [(RESULT, {3})], "h2": [(RESULT, {3}), (ANSWER, {3})]}
+
+
+def test_a_duplicate_at_a_complete_leaf_sends_the_sum_up_and_the_answer_finds_its_way(leaf, wide):
+    parent = parent_of(leaf, wide)
+    leaf.expect_drop("h1", share(wide, 1), DropReason.ABSORBED)
+    leaf.send("h2", share(wide, 2))
+    leaf.receive(parent)
+    leaf.send("h1", share(wide, 1))
+    again = leaf.receive(parent)[1]
+    assert read(again) == (CONTRIBUTION, [3] * 256)
+    path = AGGREGATION.unpack(again, ETHERNET.size)["path"]
+    leaf.send(parent, frame(wide, ANSWER, [9] * 256, path=path))
+    assert outputs(leaf) == {"h1": [(ANSWER, {9})]}
+
+
+def test_a_query_gets_a_resend_only_if_that_would_help(leaf, wide):
+    leaf.send("h1", share(wide, 1))
+    leaf.send("h1", frame(wide, QUERY))
+    leaf.send("h2", frame(wide, QUERY))
+    assert outputs(leaf) == {"h2": [(RESEND, set())]}
+    leaf.send("h2", share(wide, 2))
+    leaf.send("h2", frame(wide, QUERY))
+    assert outputs(leaf) == {parent_of(leaf, wide): [(CONTRIBUTION, {3}), (QUERY, set())]}
+
+
+def test_a_retransmission_that_comes_after_the_next_rounds_changes_neither(leaf, pair):
+    complete(leaf, pair, [1] * 256, [2] * 256, round=0)
+    leaf.send("h1", share(pair, 10, round=1))
+    leaf.send("h1", share(pair, 1, round=0))
+    assert read(leaf.receive("h1")[1]) == (ANSWER, [3] * 256)
+    leaf.send("h2", share(pair, 20, round=1))
+    assert outputs(leaf) == {"h1": [(RESULT, {30})], "h2": [(RESULT, {30})]}
+
+    leaf.send("h1", share(pair, 100, round=2))
+    leaf.expect_drop("h1", share(pair, 1, round=0), DropReason.STALE_ROUND)
+    leaf.send("h2", share(pair, 200, round=2))
+    assert outputs(leaf) == {"h1": [(RESULT, {300})], "h2": [(RESULT, {300})]}
+
+
+def test_rounds_wrap_around(leaf, pair):
+    complete(leaf, pair, [1] * 32, [2] * 32, round=2**32 - 2)
+    assert complete(leaf, pair, [3] * 32, [4] * 32, round=0) == [7] * 32
+
+
+def test_a_new_epoch_forgets_the_old_one_with_no_register_write(leaf, pair):
+    leaf.expect_drop("h2", share(pair, 1000, round=8), DropReason.ABSORBED)
+    leaf.controller.renew("pair", pair.epoch)
+    leaf.install()
+    leaf.expect_drop("h1", share(pair, 1000, round=8), DropReason.STALE_EPOCH)
+    assert complete(leaf, leaf.controller.roster("pair").job, [1] * 64, [2] * 64) == [3] * 64
+
+
+def test_two_jobs_use_the_same_slot_number_side_by_side(leaf, pair):
+    other = leaf.join("other", ["h2", "h1"])
+    leaf.expect_drop("h2", share(other, 100), DropReason.ABSORBED)
+    assert complete(leaf, pair, [1] * 256, [2] * 256) == [3] * 256
+    leaf.send("h1", share(other, 200))
+    assert outputs(leaf) == {"h1": [(RESULT, {300})], "h2": [(RESULT, {300})]}
+
+
+def test_a_host_can_reach_nothing_outside_its_jobs_slots(leaf):
+    job = leaf.join("job", ["h1", "h3"], aggregation_slots=32)
+    leaf.expect_drop("h1", share(job, 1, slot=16), DropReason.SLOT_OUT_OF_RANGE)
+    leaf.expect_drop("h1", share(job, 1, slot=2**16 - 1), DropReason.SLOT_OUT_OF_RANGE)
+    leaf.expect_drop("h1", share(job, 1, stripe=2), DropReason.NOT_IN_TREE)
+    leaf.expect_drop("h2", share(job, 1), DropReason.NOT_IN_TREE)
+    leaf.expect_drop("h1", frame(job, RESULT, [1] * 256), DropReason.FORGED)
+    leaf.expect_drop(parent_of(leaf, job), share(job, 1), DropReason.FORGED)
+    assert outputs(leaf) == {}
+
+
+def test_a_packet_of_the_wrong_length_is_refused(leaf, pair):
+    complete(leaf, pair, [1] * 32, [2] * 32)
+    leaf.expect_drop("h1", share(pair, 0), DropReason.MALFORMED)
+    leaf.expect_drop("h1", share(pair, 0, slot=1)[:500], DropReason.MALFORMED)
+    leaf.expect_drop("h1", frame(pair, CONTRIBUTION, [0] * 96, slot=1), DropReason.MALFORMED)
+    leaf.expect_drop("h1", frame(pair, CONTRIBUTION, slot=1), DropReason.MALFORMED)
+    assert outputs(leaf) == {}
+
+
+@pytest.mark.parametrize("slots", [32, 0])
+def test_a_direct_frame_is_routed_if_a_member_sent_it(leaf, slots):
+    job = leaf.join("job", ["h1", "h3"], aggregation_slots=slots)
+
+    def direct(source, target):
+        ip = IP(src=ip_of(source), dst=ip_of(target), proto=253) / bytes(10)
+        return frame(job, ROLL_CALL, direct=1)[:LANES_AT] + bytes(ip)
+
+    leaf.expect_drop("h2", direct("h2", "h1"), DropReason.NOT_IN_TREE)
+    leaf.send("h1", direct("h1", "h3"))
+    assert leaf.model.port_at[leaf.receive()[0]] in leaf.model.uplinks
+    leaf.send("spine2", direct("h3", "h1"))
+    arrived = leaf.receive("h1")[1]
+    assert format_mac(ETHERNET.unpack(arrived)["destination"]) == mac_of("h1")
+    assert read(arrived) == (ROLL_CALL, [])
