@@ -21,7 +21,6 @@ from tests.unit.aggregation_support import (
     random_arrays,
     start,
 )
-from treadle_controller.reconcile import difference, to_protobuf
 from treadle_core.profiles import VIRTUAL
 from treadle_core.wire.aggregation import AggregationKind
 from treadle_host import Compression, Job, TreadleError
@@ -39,9 +38,16 @@ on_switches_and_hosts = pytest.mark.parametrize("slots", [32, 0], ids=["switches
 
 def wipe_registers(network, name):
     """Clear a switch's registers and leave its tables, so that the controller sees nothing."""
-    controller, switch = network.control.controller, network.switches[name]
-    switch.load(network.program.json, network.program.p4info)
-    switch.write(to_protobuf(difference(controller.schema, (), controller.plan.entries(name)).make))
+    switch = network.switches[name]
+    entries = switch.snapshot()
+    switch.reset()
+    switch.write(entries)
+
+
+def flap(network, link):
+    set_carrier = partial(network.set_carrier, link.a.node, link.b.node)
+    set_carrier(up=False)
+    network.clock.after(400 * US, partial(set_carrier, up=True))
 
 
 def warm_jobs(network, hosts=FOUR_HOSTS, **options):
@@ -74,15 +80,9 @@ FABRIC_LINKS = st.sampled_from(
 EVENTS = st.one_of(
     SWITCHES.map(lambda name: partial(wipe_registers, name=name)),
     SWITCHES.map(lambda name: partial(Network.restart, switch=name, down_ns=50 * US)),
-    FABRIC_LINKS.map(lambda link: partial(lambda link, network: flap(network, link), link)),
+    FABRIC_LINKS.map(lambda link: partial(flap, link=link)),
     st.just(lambda network: network.control.submit(lambda c: c.on_switch_reset())),
 )
-
-
-def flap(network, link):
-    set_carrier = partial(network.set_carrier, link.a.node, link.b.node)
-    set_carrier(up=False)
-    network.clock.after(400 * US, partial(set_carrier, up=True))
 
 
 def check_that_faults_change_nothing(data):
