@@ -63,7 +63,7 @@ class LiveSession:
         self._listeners: list[Callable[[Membership], None]] = []
         self._drivers: list[Driver] = []
         self._failure: TreadleError | None = None
-        self._closed = threading.Event()
+        self._closed, self._left = threading.Event(), threading.Event()
         request = {"world_size": world_size, "macs": list(interfaces), "options": dict(options)}
         try:
             self._call("PUT", request)
@@ -103,6 +103,7 @@ class LiveSession:
                 driver.close()
             with suppress(TreadleError):  # then the lease runs out instead
                 self._call("DELETE")
+            self._left.set()
 
     def _call(self, method: str, body: object = None, **query: Any) -> Any:
         return self._client.request(method, self._path, body, ticket=self._ticket, **query)
@@ -144,5 +145,5 @@ class LiveSession:
                     listener(self._membership)
             for driver in self._drivers:
                 driver.notify()
-        self._closed.wait()
+        self._left.wait()  # `close` still needs the client
         self._client.close()
