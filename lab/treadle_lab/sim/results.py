@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from itertools import pairwise
+from math import inf
 from typing import IO, Any
 
 import numpy as np
@@ -147,12 +148,10 @@ def completion_times(flows: Sequence[FlowResult]) -> dict[str, Any]:
 
 def _by_size(flows: Sequence[FlowResult]) -> dict[str, Any]:
     found = {}
-    for low, high in pairwise((*SIZE_EDGES_BYTES, float("inf"))):
+    for low, high in pairwise((*SIZE_EDGES_BYTES, inf)):
         if within := [flow for flow in flows if low <= flow.size_bytes < high]:
-            label = (
-                f"{format_size(low)} and up"
-                if high == float("inf")
-                else f"under {format_size(high)}"
+            label = f"{format_size(low)} " + (
+                "and up" if high == inf else f"to {format_size(high)}"
             )
             found[label] = completion_times(within)
     return found

@@ -98,7 +98,7 @@ def _split_heading(text: str) -> tuple[str, dict[int, str]]:
     """Return the last line of words above the points, and the points' lines by number."""
     heading, lines = "", dict[int, str]()
     for number, whole in enumerate(text.replace("\x1a", "").split("\n"), 1):
-        line = whole.partition("#")[0].strip()
+        line = "" if whole.startswith("```") else whole.partition("#")[0].strip()
         if lines and line.strip("\"',;|\t "):
             lines[number] = line
         elif _STARTS_WITH_NUMBER.match(line) and not re.fullmatch(r"[\d.]+", line):
@@ -109,7 +109,7 @@ def _split_heading(text: str) -> tuple[str, dict[int, str]]:
 
 
 def _split_cells(lines: dict[int, str]) -> list[_Row]:
-    """Split at the separator that leaves the most lines with two or three cells."""
+    """Split at the separator that leaves most lines with two or three cells. Drop remarks."""
 
     def cells_of(line: str, separator: str) -> list[str]:
         if separator == " ":
@@ -118,7 +118,8 @@ def _split_cells(lines: dict[int, str]) -> list[_Row]:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error:
             return [line]
-        return [bare for cell in cells if (bare := cell.strip("' \t"))]
+        cells = [bare for cell in cells if (bare := cell.strip("' \t"))]
+        return cells[:2] + [cell for cell in cells[2:] if _STARTS_WITH_NUMBER.match(cell)]
 
     choices = [[_Row(n, cells_of(line, each)) for n, line in lines.items()] for each in "\t;|, "]
     return max(choices, key=lambda rows: sum(len(row.cells) in (2, 3) for row in rows))

@@ -197,7 +197,7 @@ class Poisson(Workload):
         try:
             return read_sizes(path, self.size_unit)
         except TreadleError as error:
-            hint = "" if self.sizes.count(".") else suggestion(self.sizes, PUBLISHED)
+            hint = "" if path.exists() or path.suffix[1:] else suggestion(self.sizes, PUBLISHED)
             raise FieldError(("sizes",), f"{error}{hint}") from None
 
     def _capacity_bps(self, fabric: Fabric, hosts: Sequence[str]) -> float:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -204,3 +205,11 @@ def test_the_example_plugins_table_marks_packets_that_wait(sim):
     assert summary["total"]["marks"] > 0
     assert summary["total"]["goodput_bps"] > 80e9
     assert summary["links"]["leaf-host"]["peak_bytes"] < 7 * 125_000
+
+
+def test_the_examples_in_the_manual_run(sim):
+    manual = (EXAMPLES.parent / "docs/simulation.md").read_text()
+    scenario, sweep = re.findall(r"(?s)```yaml\n(.*?)```", manual)
+    Path("manual.yaml").write_text(scenario + sweep)
+    assert len(json.loads(sim("manual.yaml", "--json", "--set", "limit=20us"))["runs"]) == 6
+    exec(re.findall(r"(?s)```python\n(.*?)```", manual)[0], {})

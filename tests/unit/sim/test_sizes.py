@@ -41,6 +41,7 @@ def test_a_first_share_above_zero_is_flows_of_exactly_that_size(tmp_path):
         "0 0\n10000 62,5\n2000000 100\n",
         "0 B  0 %\n10 KB  62.5 %\n2 MB  100 %\n",
         "size (KB) | cdf\n0 | 0\n10 | 0.625\n2000 | 1\n",
+        "```\nsize,cdf,note\n0,0,none\n10000,0.625,most of them\n2000000,1,\n```\n",
         "cdf size\n0 0\n0.625 10000\n1 2000000\n",
         "380000.5\n0 0\n10000 0.625\n2000000 1\n",
     ],

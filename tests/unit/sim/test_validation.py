@@ -208,6 +208,11 @@ def test_the_watchdog_names_the_cycle_of_a_deadlock():
     )
 
 
+def test_the_watchdog_finds_a_deadlock_among_isolated_flows_too():
+    changes = {"fabric.congestion.mode": "isolation"}
+    assert run(RING, changes).ending is Ending.DEADLOCK
+
+
 def test_long_pauses_with_no_cycle_are_no_deadlock():
     result = run(
         RING,

@@ -51,8 +51,8 @@ static inline struct event *calendar_take(struct calendar *calendar, uint64_t un
     struct slot *slot = &calendar->slots[calendar->now_ns % WHEEL_SLOTS];
     struct event *event = slot->first;
     slot->first = event->next;
-    char *next = (char *)(event->next ? event->next
-                                      : calendar->slots[(calendar->now_ns + 1) % WHEEL_SLOTS].first);
+    const struct slot *following = &calendar->slots[(calendar->now_ns + 1) % WHEEL_SLOTS];
+    const char *next = (const char *)(event->next ? event->next : following->first);
     __builtin_prefetch(next);
     __builtin_prefetch(next + CACHE_LINE);
     return event;

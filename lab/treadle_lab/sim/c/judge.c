@@ -2,11 +2,11 @@
  * Tells true congestion marks from false ones, by arrivals and pauses alone.
  *
  * Beside its real queues, each port keeps the backlog that the same arrivals would have left had it
- * never been paused. The port is a congestion root from when that backlog exceeds `root_bytes` until
- * `root_grace_ns` after it is gone. A queue that is long only because of pauses is thus no root.
+ * never been paused. The port is a congestion root from when that backlog exceeds `root_bytes`
+ * until `root_grace_ns` after it is gone. A queue that only pauses have made long is thus no root.
  *
- * A mark is true if it is made at a root, or if its flow has sent a packet into a root that still is
- * one. Nothing here reads a switch's tables or registers.
+ * A mark is true if it is made at a root, or if its flow has sent a packet into a root that still
+ * is one. Nothing here reads a switch's tables or registers.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +29,8 @@ static struct flow *flow_numbered(struct sim *sim, uint32_t number) {
 }
 
 void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length) {
-    uint64_t now_ps = now_ns(sim) * PS_PER_NS, ahead_until_ps = MAX(port->unpaused_until_ps, now_ps);
+    uint64_t now_ps = now_ns(sim) * PS_PER_NS;
+    uint64_t ahead_until_ps = MAX(port->unpaused_until_ps, now_ps);
     port->unpaused_until_ps = ahead_until_ps + line_time_ps(port, length);
     if (ahead_until_ps == now_ps)
         return;

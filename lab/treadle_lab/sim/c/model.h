@@ -251,7 +251,8 @@ static inline void give_block(struct sim *sim, struct event *block, size_t size)
 }
 
 static inline uint64_t line_time_ps(const struct port *port, uint32_t length) {
-    return (uint64_t)(int64_t)((MAX(length, SIM_MIN_FRAME) + SIM_LINE_OVERHEAD) * port->ps_per_byte);
+    uint32_t line_bytes = MAX(length, SIM_MIN_FRAME) + SIM_LINE_OVERHEAD;
+    return (uint64_t)(int64_t)(line_bytes * port->ps_per_byte);
 }
 
 /* Whether a frame can start within this nanosecond. */

@@ -203,8 +203,8 @@ static int choose_queue(const struct sim *sim, struct port *port, unsigned ready
     }
     struct queue *queue = &port->queues[chosen];
     port->virtual_time = earliest;
-    queue->finish =
-        earliest + (uint64_t)(queue->first->length + SIM_LINE_OVERHEAD) * sim->cost_per_byte[chosen];
+    uint64_t line_bytes = queue->first->length + SIM_LINE_OVERHEAD;
+    queue->finish = earliest + line_bytes * sim->cost_per_byte[chosen];
     return chosen;
 }
 

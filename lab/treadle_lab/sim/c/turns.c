@@ -23,7 +23,8 @@ bool inbox_grow(struct inbox *inbox) {
 
 static void on_arrival(struct sim *sim, struct flight *flight) {
     struct port *port = flight->to;
-    tsw_frame frame = {flight->data, flight->stored, flight->length - flight->stored, flight->tag.bits};
+    tsw_frame frame = {flight->data, flight->stored, flight->length - flight->stored,
+                       flight->tag.bits};
     if (flight->generation != port->generation)
         port->peer->counters.lost += !is_probe(&frame);
     else if (port->node->pipeline)
