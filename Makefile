@@ -1,0 +1,55 @@
+# make run [TOPO=file] [SWITCH=embedded|bmv2]    start a lab and give the tour
+# make stop                                      stop a lab that is still running
+# make test | test-all | lint                    the quick suite, the long one, the static checks
+# make p4 | tofino                               compile the P4
+# make bench [BENCH=name]                        measure against the targets
+# make lock                                      pin the dependencies again
+
+TOPO   ?= topologies/leaf-spine.yaml
+SWITCH ?= embedded
+BENCH  ?= lab
+PYTHON ?= python3
+
+BIN := .venv/bin
+
+.PHONY: run stop test test-all lint p4 tofino bench lock setup setup-dev
+
+run: setup
+	@$(BIN)/treadle lab up "$(TOPO)" --switch "$(SWITCH)" --tour
+
+stop:
+	@test ! -x $(BIN)/treadle || $(BIN)/treadle lab down
+
+test: setup-dev
+	$(BIN)/pytest -q -m "not slow"
+
+test-all: setup-dev
+	$(BIN)/pytest -q -m slow
+
+lint: setup-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python tools/check_c.py
+
+p4: setup
+	$(BIN)/python -m treadle_core.p4build
+
+tofino:
+	tools/compile-tofino
+
+bench: setup
+	$(BIN)/treadle bench $(BENCH)
+
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml -o requirements/run.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --extra dev -c requirements/run.txt -o requirements/dev.txt
+
+setup:
+	@PYTHON="$(PYTHON)" tools/setup run
+
+setup-dev:
+	@PYTHON="$(PYTHON)" tools/setup dev
