@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from contextlib import suppress
 from typing import Any, Self
 
 import httpx
@@ -23,7 +24,7 @@ class RefusedError(TreadleError):
 
 
 class Client:
-    """Talks to `address`: a URL, or the path of a Unix socket.
+    """Talks to `address`: a URL, the path of a Unix socket, or replicas' URLs joined by commas.
 
     The defaults are TREADLE_CONTROLLER, else the socket in TREADLE_HOME; TREADLE_TOKEN; and, for a
     private certificate authority, TREADLE_CA.
@@ -34,16 +35,16 @@ class Client:
         self.address = address or str(socket_path(home(), "api"))
         token = token or os.environ.get("TREADLE_TOKEN")
         remote = self.address.startswith(("http://", "https://"))
-        secure = self.address.startswith("https://")
+        self._bases = self.address.split(",") if remote else ["http://treadle"]
+        secure = any(base.startswith("https://") for base in self._bases)
         try:
             trust = secure and ssl.create_default_context(cafile=os.environ.get("TREADLE_CA"))
         except OSError as error:
             raise TreadleError(f"cannot read the certificate in TREADLE_CA: {error}") from None
         self._http = httpx.Client(
-            base_url=self.address if remote else "http://treadle",
             transport=httpx.HTTPTransport(uds=None if remote else self.address, verify=trust),
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=120,
+            timeout=httpx.Timeout(120, connect=2),
             trust_env=False,
         )
 
@@ -65,8 +66,8 @@ class Client:
         """Send a request, and return its answer's JSON. A query value of None is left out."""
         query = {key: value for key, value in query.items() if value is not None}
         try:
-            answer = self._http.request(method, f"/v1/{path}", json=body, params=query)
-        except httpx.TransportError as error:
+            answer = self._send(method, path, json=body, params=query)
+        except (httpx.TransportError, httpx.InvalidURL) as error:
             raise UnreachableError(
                 f"no controller answers at {self.address} ({error}): start one with "
                 "`treadle lab up` or `treadle serve`, or set TREADLE_CONTROLLER"
@@ -78,3 +79,12 @@ class Client:
         except (ValueError, KeyError, TypeError):
             message = f"{self.address} answered {answer.status_code}: {answer.text[:200]}"
         raise RefusedError(answer.status_code, message)
+
+    def _send(self, method: str, path: str, **parts: Any) -> httpx.Response:
+        """Only the leader listens, so try each replica, starting with the last that answered."""
+        *others, last = bases = self._bases
+        for index, base in enumerate(others):
+            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                return self._http.request(method, f"{base.rstrip('/')}/v1/{path}", **parts)
+            self._bases = bases[index + 1 :] + bases[: index + 1]
+        return self._http.request(method, f"{last.rstrip('/')}/v1/{path}", **parts)

@@ -138,6 +138,12 @@ async def _serve_api(service: Service, listener: socket.socket, options: ServeOp
 
 
 def _open_store(options: ServeOptions) -> Store:
+    if options.store and options.store.startswith("etcd://"):
+        from treadle_controller.store.etcd import EtcdStore  # its HTTP client is slow to load
+
+        return EtcdStore(options.store)
+    if options.store and "://" in options.store:
+        raise TreadleError(f"a store is a file or etcd://HOST:PORT/PREFIX, not {options.store}")
     return SqliteStore(Path(options.store or options.home / "state.db"))
 
 
