@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from treadle_cli import bench, doctor, fabric, lab, push, serve, sim, trace
+from treadle_cli import bench, doctor, fabric, lab, push, serve, sim, topo, trace
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home
@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(doctor.doctor)
+app.add_typer(topo.app, name="topo")
 app.add_typer(lab.app, name="lab")
 app.command()(serve.serve)
 app.command()(serve.token)

@@ -63,7 +63,7 @@ Planned = Iterable[tuple[str, Iterable[Entry]]]
 
 
 class Mechanism:
-    """One part of the plan. Both methods are pure, and Treadle's own mechanisms use no others."""
+    """One part of the plan. Its methods are pure, and Treadle's own mechanisms use no others."""
 
     name: str
 
@@ -81,4 +81,8 @@ class Mechanism:
         `state.jobs` holds the other jobs. This is asked again whenever the fabric, its links or
         its jobs change; `job.grants` then has the last answer, and a new one moves the epoch.
         """
+        return None
+
+    def obstacle(self, fabric: Fabric) -> str | None:
+        """Return why this mechanism cannot work on `fabric`, if it cannot."""
         return None

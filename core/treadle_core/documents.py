@@ -52,7 +52,7 @@ class Document:
         try:
             return model.model_validate(self.data)
         except ValidationError as failure:
-            faults = [_fault(model, error) for error in failure.errors()[:_SHOWN_ERRORS]]
+            faults = faults_in(model, failure)
             raise TreadleError("\n".join(str(self.locate(each)) for each in faults)) from None
 
     def locate(self, error: FieldError) -> TreadleError:
@@ -98,6 +98,11 @@ def parse_document(text: str, path: Path) -> Document:
         raise TreadleError(f"{path}:{line + 1}: {error.problem}{context}{fix}") from None
     except yaml.YAMLError as error:
         raise TreadleError(f"{path}: this is not YAML: {str(error).splitlines()[0]}") from None
+
+
+def faults_in(model: type[BaseModel], failure: ValidationError) -> list[FieldError]:
+    """Return the first of pydantic's complaints about a `model`, in plainer words."""
+    return [_fault(model, error) for error in failure.errors()[:_SHOWN_ERRORS]]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -76,6 +76,21 @@ def format_size(size_bytes: float) -> str:
     return _format(size_bytes, ("B", "kB", "MB", "GB", "TB"))
 
 
+def exact_rate(rate_bps: int) -> str:
+    """Write a rate for a file, with no rounding."""
+    return _exact(rate_bps, ("b/s", "kb/s", "Mb/s", "Gb/s"))
+
+
+def exact_duration(duration_ns: int) -> str:
+    """Write a duration for a file, with no rounding."""
+    return _exact(duration_ns, ("ns", "us", "ms", "s"))
+
+
+def _exact(value: int, units: tuple[str, ...]) -> str:
+    power = max(power for power in range(len(units)) if not power or value >= 1000**power)
+    return f"{(Decimal(value) / 1000**power).normalize():f} {units[power]}"
+
+
 def _format(value: float, units: tuple[str, ...]) -> str:
     power = 0
     while abs(value) >= 999.5 and power < len(units) - 1:

@@ -43,11 +43,12 @@ class LinkStatus:
 
 @dataclass
 class Status:
-    """`ready` means that every switch holds the plan."""
+    """`ready`: every switch holds the plan. `prepared`: the next link failure's patch exists."""
 
     name: str
     target: str
     ready: bool
+    prepared: bool
     hosts: int
     links: int
     jobs: int
@@ -104,6 +105,7 @@ async def status(service: Running) -> Status:
         state.fabric.spec.name,
         state.profile.name,
         ready=bool(switches) and not any(switch.problem for switch in switches),
+        prepared=service.prepared.is_set(),
         hosts=len(state.fabric.hosts),
         links=len(state.fabric.links),
         jobs=len(service.controller.rosters),

@@ -1,7 +1,20 @@
 """From the model back to a fabric file's contents."""
 
+from collections import Counter
+from typing import Any
+
+import yaml
+
+from treadle_controller.fabric.generate import UNUSED_KEYS
 from treadle_controller.fabric.model import Fabric
-from treadle_controller.fabric.spec import FabricSpec, HostSpec, LinkSpec, SwitchSpec
+from treadle_controller.fabric.spec import (
+    FORMAT_VERSION,
+    FabricSpec,
+    HostSpec,
+    LinkSpec,
+    SwitchSpec,
+)
+from treadle_core.units import exact_duration, exact_rate
 
 
 def explicit_spec(fabric: Fabric, rate_scale: float = 1) -> FabricSpec:
@@ -28,3 +41,44 @@ def explicit_spec(fabric: Fabric, rate_scale: float = 1) -> FabricSpec:
         "links": tuple(links),
     }
     return fabric.spec.model_copy(update=parts)
+
+
+def to_yaml(spec: FabricSpec) -> str:
+    """Return a fabric file that reads back as `spec`. The commonest rate and delay are defaults."""
+    data = {"version": FORMAT_VERSION, **spec.model_dump(mode="json", exclude_defaults=True)}
+    links = [{"rate": spec.link.rate, "delay": spec.link.delay} | k for k in data.pop("links", [])]
+    usual = {"rate": spec.link.rate, "delay": spec.link.delay}
+    if spec.generate:  # its sizes are worth seeing even where they are the defaults
+        shown = {"kind", "hosts_per_leaf", "leaves", "spines", "pods", "cores_per_spine"}
+        shown -= UNUSED_KEYS.get(spec.generate.kind, set())
+        data["generate"] = spec.generate.model_dump(include=shown) | data["generate"]
+    else:
+        usual = {key: Counter(link[key] for link in links).most_common(1)[0][0] for key in usual}
+    data["link"] = usual
+    for kind in ("switches", "hosts"):
+        if (nodes := data.pop(kind, None)) is not None:
+            data[kind] = nodes if any(nodes.values()) else list(nodes)
+    links = [{"ends": k["ends"]} | {f: v for f, v in k.items() if usual.get(f) != v} for k in links]
+    shape = data.pop("generate", None)
+    text = _dump(data) + (_dump({"generate": shape}, flow=False) if shape else "")
+    if links:
+        lines = (_dump(link if len(link) > 1 else link["ends"], flow=True) for link in links)
+        text += "links:\n" + "".join(f"  - {line}" for line in lines)
+    return text
+
+
+def _dump(data: Any, flow: bool | None = None) -> str:
+    width = 1 << 20 if flow else 100
+    return yaml.safe_dump(_with_units(data), sort_keys=False, default_flow_style=flow, width=width)
+
+
+def _with_units(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return data
+    writers = {"rate": exact_rate, "uplink_rate": exact_rate, "delay": exact_duration}
+    return {
+        key: writers[key](value)
+        if key in writers and isinstance(value, int)
+        else _with_units(value)
+        for key, value in data.items()
+    }

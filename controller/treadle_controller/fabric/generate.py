@@ -7,6 +7,12 @@ from typing import Any
 from treadle_controller.fabric.spec import MAX_LINKS, FabricSpec, Shape
 from treadle_core.documents import FieldError
 
+UNUSED_KEYS = {
+    "leaf-spine": {"pods", "cores_per_spine"},
+    "back-to-back": {"pods", "cores_per_spine", "leaves", "spines"},
+    "single": {"pods", "cores_per_spine", "leaves", "spines", "parallel_links"},
+}
+
 
 @dataclass
 class Parts:
@@ -68,12 +74,7 @@ def _names(prefix: str, run: int, length: int) -> Iterator[str]:
 
 
 def _check(shape: Shape, pods: int, leaves: int, spines: int, cores: int) -> None:
-    unused = {
-        "leaf-spine": {"pods", "cores_per_spine"},
-        "back-to-back": {"pods", "cores_per_spine", "leaves", "spines"},
-        "single": {"pods", "cores_per_spine", "leaves", "spines", "parallel_links"},
-    }.get(shape.kind, set())
-    for key in sorted(unused):
+    for key in sorted(UNUSED_KEYS.get(shape.kind, ())):
         if getattr(shape, key) != Shape.model_fields[key].default:
             raise FieldError(
                 ("generate", key), f"a {shape.kind} fabric has no use for it: remove it"

@@ -1,17 +1,47 @@
-"""Reads a fabric file."""
+"""Reads a fabric file, in Treadle's format or another project's."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from treadle_controller.fabric.build import build_fabric
+from treadle_controller.fabric.importers import hpcc, import_document
+from treadle_controller.fabric.importers.draft import Draft
 from treadle_controller.fabric.model import Fabric
 from treadle_controller.fabric.spec import FabricSpec
-from treadle_core.documents import FieldError, read_document
+from treadle_core.documents import FieldError, faults_in, parse_document, read_text
+from treadle_core.errors import TreadleError
 
 
 def load_fabric(path: Path) -> Fabric:
     """Return the fabric in a file, or raise an error that gives the line and a likely fix."""
-    document = read_document(path)
+    text = read_text(path)
+    if hpcc.is_hpcc(text):
+        try:
+            return _build(hpcc.read(text))
+        except hpcc.LineError as error:
+            raise TreadleError(f"{path}:{error}") from None
+        except FieldError as error:
+            raise TreadleError(f"{path}:{(*error.location, 1)[0]}: {error.problem}") from None
+    document = parse_document(text, path)
     try:
+        if draft := import_document(document):
+            return _build(draft)
         return build_fabric(document.validate(FabricSpec))
     except FieldError as error:
         raise document.locate(error) from None
+
+
+def _build(draft: Draft) -> Fabric:
+    """Build an imported fabric. A fault is placed where it was in the foreign file."""
+    try:
+        return replace(build_fabric(FabricSpec.model_validate(draft.data)), notes=draft.notes)
+    except ValidationError as failure:
+        fault = faults_in(FabricSpec, failure)[0]
+    except FieldError as error:
+        fault = error
+    name = (
+        f"{fault.location[1]}: " if fault.location[:1] != ("links",) and fault.location[1:] else ""
+    )
+    raise FieldError(draft.origins.get(fault.location[:2], ()), name + fault.problem)

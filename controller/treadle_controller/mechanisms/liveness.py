@@ -49,3 +49,8 @@ def read_link_report(frame: bytes) -> LinkReport | None:
     return LinkReport(
         int.from_bytes(frame[_SETS_AT:middle]), int.from_bytes(frame[middle : middle + _SET_BYTES])
     )
+
+
+def link_report_frame(report: LinkReport) -> bytes:
+    """Return the packet in which a switch would make this report."""
+    return _ETHERNET + EVENT.pack(kind=EventKind.LINK_REPORT) + LINK_REPORT.pack(**report._asdict())

@@ -47,6 +47,9 @@ class Multicast(Mechanism):
                 yield name, _groups(children, may_detour=scope.tier > 1)
                 yield name, admitted[scope]
 
+    def obstacle(self, fabric: Fabric) -> str | None:
+        return _obstacle(fabric)
+
     def grant(self, state: State, job: Job) -> Grant:
         """Return the job's slots, or the reason why it cannot multicast. It may still aggregate."""
         if obstacle := _obstacle(state.fabric):

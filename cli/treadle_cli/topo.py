@@ -1,0 +1,170 @@
+"""`treadle topo`: make, check, convert and draw fabric files."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from treadle_cli.options import FabricFile, read_fabric
+from treadle_cli.output import JsonFlag, console, print_json, print_table
+from treadle_core.errors import TreadleError
+
+if TYPE_CHECKING:
+    from treadle_controller.check import Findings
+
+app = typer.Typer(
+    help="Work with fabric files.\n\nExample: treadle topo check topologies/leaf-spine.yaml",
+    no_args_is_help=True,
+)
+
+_Output = Annotated[Path | None, typer.Option("--output", "-o", help="The default is stdout.")]
+_Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+_Count = int | None
+
+
+@app.command()
+def new(
+    kind: Annotated[
+        str, typer.Argument(help="leaf-spine, fat-tree, multi-rail, single or back-to-back.")
+    ] = "leaf-spine",
+    hosts_per_leaf: _Count = None,
+    leaves: Annotated[_Count, typer.Option(help="In each pod.")] = None,
+    spines: Annotated[_Count, typer.Option(help="In each pod.")] = None,
+    pods: _Count = None,
+    cores_per_spine: Annotated[
+        _Count, typer.Option(help="Fewer than leaves slims the tree.")
+    ] = None,
+    k: Annotated[_Count, typer.Option("-k", help="A full fat-tree of k-port switches.")] = None,
+    parallel_links: _Count = None,
+    rails: Annotated[_Count, typer.Option(help="NICs on each host.")] = None,
+    rate: Annotated[str | None, typer.Option(help="Of the hosts' links, such as 400G.")] = None,
+    uplink_rate: str | None = None,
+    oversubscription: Annotated[str | None, typer.Option(help="Such as 2:1.")] = None,
+    mtu: _Count = None,
+    explicit: Annotated[bool, typer.Option("--explicit", help="List every link.")] = False,
+    output: _Output = None,
+    force: _Force = False,
+) -> None:
+    """Write the file of a regular fabric.
+
+    Example: treadle topo new leaf-spine --leaves 16 --spines 4 --oversubscription 2:1
+    """
+    from pydantic import ValidationError
+
+    from treadle_controller.fabric import FabricSpec, build_fabric
+    from treadle_controller.fabric.export import explicit_spec, to_yaml
+    from treadle_core.documents import FieldError, faults_in
+
+    if k is not None and (kind != "fat-tree" or k < 2 or k % 2):
+        raise TreadleError("-k takes an even number, and goes with fat-tree")
+    half = k and k // 2
+    shape = {
+        "kind": "leaf-spine" if kind == "multi-rail" else kind,
+        "hosts_per_leaf": half if hosts_per_leaf is None else hosts_per_leaf,
+        "leaves": half if leaves is None else leaves,
+        "spines": half if spines is None else spines,
+        "pods": k if pods is None else pods,
+        "cores_per_spine": half if cores_per_spine is None else cores_per_spine,
+        "parallel_links": parallel_links,
+        "rails": 2 if rails is None and kind == "multi-rail" else rails,
+        "uplink_rate": uplink_rate,
+        "oversubscription": oversubscription,
+    }
+    data = {"name": kind, "mtu": mtu, "link": rate and {"rate": rate}, "generate": _given(shape)}
+    try:
+        try:
+            fabric = build_fabric(FabricSpec.model_validate(_given(data)))
+        except ValidationError as failure:
+            raise faults_in(FabricSpec, failure)[0] from None
+    except FieldError as error:
+        option = str(error.location[-1]).replace("_", "-")
+        raise TreadleError(
+            f"{'' if option == 'generate' else option + ': '}{error.problem}"
+        ) from None
+    _write(to_yaml(explicit_spec(fabric) if explicit else fabric.spec), output, force)
+
+
+@app.command()
+def check(
+    file: FabricFile,
+    switch: Annotated[str, typer.Option(help="Whose limits: embedded or bmv2.")] = "embedded",
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a fabric file, and report its capacity, weak points and table use.
+
+    Example: treadle topo check topologies/fat-tree.yaml --json
+    """
+    from treadle_controller.check import check as examine
+    from treadle_controller.schema import Schema
+    from treadle_core.profiles import profile_named
+    from treadle_core.program import treadle_program
+
+    findings = examine(read_fabric(file), profile_named(switch), Schema(treadle_program().p4info))
+    (print_json if as_json else _print_findings)(findings)
+    if findings.problems:
+        raise TreadleError("; ".join(findings.problems))
+
+
+@app.command("import")
+def convert(file: FabricFile, output: _Output = None, force: _Force = False) -> None:
+    """Rewrite a tutorial's, p4-utils', containerlab's or HPCC's topology as a fabric file.
+
+    Example: treadle topo import clos.clab.yml -o fabric.yaml
+    """
+    from treadle_controller.fabric.export import to_yaml
+
+    _write(to_yaml(read_fabric(file).spec), output, force)
+
+
+@app.command()
+def draw(file: FabricFile, output: _Output = None) -> None:
+    """Draw a fabric as SVG.
+
+    Example: treadle topo draw topologies/fat-tree.yaml -o fat-tree.svg
+    """
+    from treadle_controller.fabric.draw import draw as to_svg
+
+    _write(to_svg(read_fabric(file)), output, force=bool(output and output.suffix == ".svg"))
+
+
+def _given(values: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _write(text: str, output: Path | None, force: bool) -> None:
+    if not output:
+        print(text, end="")
+        return
+    try:
+        with output.open("w" if force else "x") as file:
+            file.write(text)
+    except FileExistsError:
+        raise TreadleError(f"{output} exists, and was left alone: name another file") from None
+    except OSError as error:
+        raise TreadleError(f"cannot write {output}: {error.strerror}") from None
+
+
+def _print_findings(found: "Findings") -> None:
+    from treadle_core.units import format_rate
+
+    tiers = " + ".join(map(str, found.tiers.values()))
+    ratios = ", ".join(
+        f"{ratio:.3g}:1 at tier {tier}" for tier, ratio in found.oversubscription.items()
+    )
+    weak = found.single_points_of_failure
+    weak = [*weak[:8], f"{len(weak) - 8} more"] if len(weak) > 8 else weak
+    if found.single_homed_hosts:
+        weak = [*weak, f"the one leaf of each of {found.single_homed_hosts:,} hosts"]
+    ring = " > ".join([*found.pfc_cycle, *found.pfc_cycle[:1]])
+    lines = {
+        found.name: f"{found.hosts:,} hosts, {tiers} switches by tier, {found.links:,} links",
+        "oversubscription": ratios or "none, with one switch",
+        "bisection": format_rate(found.bisection_bps),
+        "single failures": ", ".join(weak) or "none",
+        "MTU": f"{found.host_mtu} on hosts; {found.fabric_mtu} between switches, with room for INT",
+        "PFC": f"can deadlock in {ring}" if ring else "no dependency cycle",
+        **{name: f"unavailable: {why}" for name, why in found.unavailable.items()},
+    }
+    for label, text in lines.items():
+        console.print(f"{label:<17} {text}")
+    print_table(map(vars, found.tables[:5]), "\nThe fullest tables, before any job")

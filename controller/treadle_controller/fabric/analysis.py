@@ -1,0 +1,112 @@
+"""Properties of a fabric's graph: its capacity, its weak points, and whether PFC can deadlock."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+from typing import Any
+
+import networkx as nx
+
+from treadle_controller.fabric.model import Fabric, Switch
+
+_MAX_SPLITS = 500
+
+
+def oversubscription(fabric: Fabric) -> dict[int, float]:
+    """Return, for each tier with uplinks, its worst ratio of capacity down to capacity up."""
+    worst: dict[int, float] = {}
+    for switch in fabric.switches.values():
+        ways_out = switch.fabric_ports if switch.tier == 1 else switch.uplinks
+        if up_bps := sum(port.link.rate_bps for port in ways_out):
+            ratio = sum(port.link.rate_bps for port in switch.downlinks) / up_bps
+            worst[switch.tier] = max(ratio, worst.get(switch.tier, 0))
+    return dict(sorted(worst.items()))
+
+
+def bisection_bps(fabric: Fabric) -> int:
+    """Return the most that can flow one way between two halves of the NICs, in the worst split.
+
+    A Clos fabric's worst split follows its ids. Any other graph is tried in up to 500 splits
+    along its leaves, so for a large one this is an upper bound.
+    """
+    graph, leaves = _capacities(fabric), sorted(fabric.leaves, key=lambda s: (s.pod, s.leaf))
+    orders = [leaves]
+    if fabric.irregularity:
+        halves = islice(
+            combinations(leaves, len(leaves) // 2), _MAX_SPLITS // (1 + len(leaves) // 20)
+        )
+        orders += [[*half, *(leaf for leaf in leaves if leaf not in half)] for half in halves]
+    return min(_flow_between_halves(graph, order) for order in orders)
+
+
+def single_points_of_failure(fabric: Fabric) -> list[str]:
+    """Return the switches and links whose loss alone parts hosts that are not cabled to them."""
+    graph = nx.Graph()
+    graph.add_nodes_from(fabric.switches)
+    cables = Counter(frozenset((k.a.node, k.b.node)) for k in fabric.links if k.a.node in graph)
+    graph.add_edges_from(map(tuple, cables))
+    leaves = {leaf.name for leaf in fabric.leaves}
+
+    def parts_hosts(nodes: Sequence[str], edges: Sequence[tuple[str, str]]) -> bool:
+        rest = nx.connected_components(nx.restricted_view(graph, nodes, edges))
+        return sum(not leaves.isdisjoint(part) for part in rest) > 1
+
+    found = [f"switch {name}" for name in nx.articulation_points(graph) if parts_hosts([name], [])]
+    for a, b in nx.bridges(graph):
+        if cables[frozenset((a, b))] == 1 and parts_hosts([], [(a, b)]):
+            found.append(f"link {a} - {b}")
+    return sorted(found)
+
+
+def pfc_cycle(fabric: Fabric) -> list[str]:
+    """Return a ring of switches whose pauses could hold each other for ever, if there is one."""
+    if not fabric.irregularity:
+        return []  # its shortest paths go up and then down, which cannot close a ring
+    graph = nx.Graph((k.a.node, k.b.node) for k in fabric.links if k.a.node in fabric.switches)
+    try:
+        return [waiting[0] for waiting, _ in nx.find_cycle(nx.DiGraph(_waits(fabric, graph)))]
+    except nx.NetworkXNoCycle:
+        return []
+
+
+def _waits(fabric: Fabric, graph: Any) -> Iterator[tuple[tuple[str, str], tuple[str, str]]]:
+    """Yield each pair of links that some shortest path between leaves takes in turn."""
+    for leaf in fabric.leaves:
+        nearer = nx.predecessor(graph, leaf.name)
+        used = [each.name for each in fabric.leaves]
+        seen = set(used)
+        for here in used:
+            for middle in nearer[here]:
+                yield from (((here, middle), (middle, after)) for after in nearer[middle])
+                if middle not in seen:
+                    seen.add(middle)
+                    used.append(middle)
+
+
+def _capacities(fabric: Fabric) -> Any:
+    """Return the switches' graph. A Clos fabric's spines merge by pod, and its cores into one."""
+
+    def node(name: str) -> object:
+        switch = fabric.switches[name]
+        return name if fabric.irregularity or switch.tier == 1 else (switch.tier, switch.pod)
+
+    graph = nx.DiGraph()
+    graph.add_nodes_from(map(node, fabric.switches))
+    for name, switch in fabric.switches.items():
+        for port in switch.fabric_ports:
+            ends = node(name), node(port.peer.node)
+            had_bps = graph.get_edge_data(*ends, {"capacity": 0})["capacity"]
+            graph.add_edge(*ends, capacity=had_bps + port.link.rate_bps)
+    return graph
+
+
+def _flow_between_halves(switches: Any, leaves: Sequence[Switch]) -> int:
+    nics = [(leaf.name, port.link.rate_bps) for leaf in leaves for port in leaf.downlinks]
+    source, sink = object(), object()
+    rates: Counter[tuple[object, object]] = Counter()
+    for index, (leaf, rate_bps) in enumerate(nics):
+        rates[(source, leaf) if index < len(nics) // 2 else (leaf, sink)] += rate_bps
+    graph = switches.copy()
+    graph.add_nodes_from([source, sink])
+    graph.add_weighted_edges_from(((*ends, rate) for ends, rate in rates.items()), "capacity")
+    return int(nx.maximum_flow_value(graph, source, sink))

@@ -1,0 +1,91 @@
+"""A fabric as an SVG picture, with its tiers as rows."""
+
+from collections import Counter
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from treadle_controller.fabric.model import Fabric
+from treadle_core.units import format_rate
+
+_MAX_IN_A_ROW = 64
+_MAX_HOSTS = 48
+_ROW, _MARGIN, _TOP, _BOX_HEIGHT, _LETTER = 110, 24, 84, 26, 7.2
+_FILLS = ("#f1f3f5", "#d0ebff", "#d3f9d8", "#fff3bf")
+_LINES = ("#495057", "#1971c2", "#e8590c", "#9c36b5", "#2f9e44")
+
+
+def draw(fabric: Fabric) -> str:
+    """Return the picture. Many hosts become one box a leaf, and a very long row is cut short."""
+    rows, cables, labels = _layout(fabric)
+    box_width = _LETTER * max(len(labels.get(name, name)) for row in rows for name in row) + 14
+    width = max(640, 2 * _MARGIN + (box_width + 10) * max(map(len, rows)))
+    height = _TOP + _ROW * (len(rows) - 1) + _BOX_HEIGHT + _MARGIN
+    centre = {
+        name: (
+            _MARGIN + (width - 2 * _MARGIN) * (n + 0.5) / len(row),
+            height - _MARGIN - 13 - tier * _ROW,
+        )
+        for tier, row in enumerate(rows)
+        for n, name in enumerate(row)
+    }
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width:.0f} {height}")
+    svg.attrib |= {"width": f"{width:.0f}", "font-family": "sans-serif", "font-size": "12"}
+    _add(svg, "rect", width="100%", height="100%", fill="white")
+    cut = sum(name not in centre for name in fabric.switches)
+    summary = f"{len(fabric.hosts):,} hosts, {len(fabric.switches):,} switches, {len(fabric.links):,} links"
+    title = f"{fabric.spec.name}: {summary}" + f" ({cut:,} switches not drawn)" * bool(cut)
+    _add(svg, "text", "".join(filter(str.isprintable, title)), x=_MARGIN, y=24, font_size=15)
+
+    rates = sorted({rate for _, _, rate in cables}, reverse=True)
+    colours = {rate: _LINES[index % len(_LINES)] for index, rate in enumerate(rates)}
+    for index, rate in enumerate(rates[: len(_LINES)]):
+        x = _MARGIN + 115 * index
+        _add(svg, "path", d=f"M{x} 42h22", stroke=colours[rate], stroke_width=2)
+        _add(svg, "text", format_rate(rate), x=x + 28, y=46)
+    drawn = {cable: n for cable, n in cables.items() if cable[0] in centre and cable[1] in centre}
+    opacity = min(0.9, max(0.15, 60 / max(1, len(drawn))))
+    for (one, other, rate), count in drawn.items():
+        (x1, y1), (x2, y2) = sorted((centre[one], centre[other]), key=lambda point: -point[1])
+        top = y1 - _BOX_HEIGHT / 2
+        arc = f"Q{(x1 + x2) / 2:.0f} {top - min(60, abs(x2 - x1) / 3):.0f} {x2:.0f} {top}"
+        way = f"M{x1:.0f} {top}" + (arc if y1 == y2 else f"L{x2:.0f} {y2 + _BOX_HEIGHT / 2}")
+        line = _add(svg, "path", d=way, fill="none", stroke=colours[rate], stroke_opacity=opacity)
+        line.set("stroke-width", str(1.2 * min(count, 3)))
+        _add(line, "title", f"{labels.get(one, one)} - {other}: {count} x {format_rate(rate)}")
+
+    for tier, row in enumerate(rows):
+        for name in row:
+            x, y = centre[name]
+            box = {"width": f"{box_width:.0f}", "height": _BOX_HEIGHT, "rx": 4 if tier else 13}
+            corner = {"x": f"{x - box_width / 2:.0f}", "y": y - _BOX_HEIGHT / 2}
+            _add(svg, "rect", None, fill=_FILLS[min(tier, 3)], stroke="#495057", **box, **corner)
+            _add(svg, "text", labels.get(name, name), x=f"{x:.0f}", y=y + 4, text_anchor="middle")
+    return tostring(svg, encoding="unicode") + "\n"
+
+
+def _layout(
+    fabric: Fabric,
+) -> tuple[list[list[str]], Counter[tuple[str, str, int]], dict[str, str]]:
+    """Return the rows from the hosts up, the cables with their counts, and any special labels."""
+    rows: list[dict[str, None]] = [{} for _ in range(fabric.tiers + 1)]
+    for name, switch in fabric.switches.items():
+        if len(rows[switch.tier]) < _MAX_IN_A_ROW:
+            rows[switch.tier][name] = None
+    cables = Counter(
+        (k.a.node, k.b.node, k.rate_bps) for k in fabric.links if k.a.node in fabric.switches
+    )
+    labels = {}
+    for leaf in rows[1]:
+        for port in (ports := fabric.switches[leaf].downlinks):
+            name = port.peer.node
+            if len(fabric.hosts) > _MAX_HOSTS:
+                name = f"hosts of {leaf}"
+                labels[name] = f"{len(ports)} hosts"
+            rows[0][name] = None
+            cables[name, leaf, port.link.rate_bps] += 1
+    return [list(row) for row in rows], cables, labels
+
+
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+    element = SubElement(parent, tag, {k.replace("_", "-"): str(v) for k, v in attributes.items()})
+    element.text = text
+    return element

@@ -1,0 +1,94 @@
+"""The topology text of HPCC's simulator.
+
+    NODES SWITCHES LINKS
+    the switches' node numbers
+    A B RATE DELAY ERROR_RATE        once for each link
+
+Its own files go on past the counts, with more links or with prose, so the counts rule.
+"""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from treadle_controller.fabric.importers.draft import Draft
+from treadle_controller.fabric.spec import MAX_LINKS
+from treadle_core.errors import TreadleError
+from treadle_core.units import parse_duration_ns, parse_rate_bps
+
+_Value = TypeVar("_Value")
+
+# A quantity may have a space before its unit.
+_WORD = re.compile(r"\d[\d.]*[ \t](?:[kmgt]?b(?:ps|it/s|/s)|[kmgt]|[mun]?s)\b|\S+", re.IGNORECASE)
+_START = re.compile(r"(?:\s*#.*\n)*\s*\d+[ \t]+\d+[ \t]+\d+[ \t]*(?:#.*)?\n")
+
+
+class LineError(TreadleError):
+    """A fault on one line."""
+
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(f"{line}: {problem}")
+
+
+def is_hpcc(text: str) -> bool:
+    """Tell the format by its first line of three numbers."""
+    return bool(_START.match(text[:10_000]))
+
+
+def read(text: str) -> Draft:
+    """Hosts are named `hN` and switches `sN`, by their node numbers. An origin is a line number."""
+    draft, words = Draft("an HPCC topology"), _Words(text)
+    nodes, switch_count, link_count = (
+        words.next(int, f"the number of {what}") for what in ("nodes", "switches", "links")
+    )
+    if max(nodes, link_count) > MAX_LINKS:
+        raise LineError(words.line, f"the limit is {MAX_LINKS:,} nodes, and as many links")
+    counts_line = words.line
+
+    def node(what: str) -> int:
+        if not 0 <= (number := words.next(int, what)) < nodes:
+            raise LineError(words.line, f"there is no node {number}: the first line counts {nodes}")
+        return number
+
+    switches = {node("a switch's number") for _ in range(switch_count)}
+    if len(switches) < switch_count:
+        raise LineError(
+            words.line, f"the first line counts {switch_count} switches: list each once"
+        )
+    names = [f"s{n}" if n in switches else f"h{n}" for n in range(nodes)]
+    for number, name in enumerate(names):
+        draft.add_node("switches" if number in switches else "hosts", name, (counts_line,))
+    for index in range(link_count):
+        ends = [names[node(f"an end of link {index + 1} of {link_count}")] for _ in range(2)]
+        rate, delay = words.next(parse_rate_bps, "a rate"), words.next(parse_duration_ns, "a delay")
+        if words.next(float, "an error rate"):
+            draft.ignored["a link's error rate"] += 1
+        draft.add_link(ends, (words.line,), rate=rate, delay=delay)
+    if words.has_more():
+        draft.ignored[f"all from line {words.line} on, which is past the counts"] += 1
+    return draft
+
+
+class _Words:
+    def __init__(self, text: str) -> None:
+        self.line = 1
+        self._words = (
+            (number, word)
+            for number, line in enumerate(text.split("\n"), 1)
+            for word in _WORD.findall(line.partition("#")[0])
+        )
+
+    def next(self, parse: Callable[[str], _Value], what: str) -> _Value:
+        if not (word := self._take()):
+            raise LineError(self.line, f"the file ends before {what}: correct the first line")
+        try:
+            return parse(word)
+        except ValueError:
+            raise LineError(self.line, f"expected {what}, but found {word[:40]!r}") from None
+
+    def has_more(self) -> bool:
+        return bool(self._take())
+
+    def _take(self) -> str:
+        self.line, word = next(self._words, (self.line, ""))
+        return word
