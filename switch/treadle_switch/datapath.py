@@ -89,13 +89,11 @@ class Datapath:
     # Tables
 
     def insert(self, table: Table, key: Key, call: int) -> Entry:
-        bits, used = 64 * table.key_words, table.key_mask
-        packed = key.value & used | (key.mask & used) << bits
+        bits, used, call_bits = 64 * table.key_words, table.key_mask, 64 * table.call_words
+        packed = key.value & used | (key.mask & used | call << bits) << bits
         if table.has_ranges:
-            packed |= (key.low | key.high << bits) << 2 * bits
-        words = (call | packed << 64 * table.call_words).to_bytes(
-            8 * table.call_words + bits // 2, "little"
-        )
+            packed |= (key.low | key.high << bits) << 2 * bits + call_bits
+        words = packed.to_bytes((4 * bits + call_bits) // 8, "little")
         rank = key.priority
         if table.has_priorities:  # of two entries with one priority, the older wins
             self._sequence += 1
@@ -107,7 +105,8 @@ class Datapath:
         self._lent.pop(entry, None)
 
     def set_call(self, table: Table, entry: Entry, call: int) -> None:
-        self.write(entry.words, call.to_bytes(8 * table.call_words, "little"))
+        words = call.to_bytes(8 * table.call_words, "little")
+        self.lib.tsw_set_call(self.switch, table.number, entry, words)
 
     def set_default(self, table: Table, call: int) -> None:
         place = self.lib.tsw_default_call(self.switch, table.number)

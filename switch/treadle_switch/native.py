@@ -23,7 +23,13 @@ _INTERFACE = (
     INCLUDE_DIR / "treadle_switch.h",
     *(_RUNTIME / name for name in ("state.h", "traffic.h", "live.h")),
 )
-_FLAGS = ["-D_GNU_SOURCE", "-O3", "-fno-semantic-interposition", "-fno-strict-aliasing"]
+_FLAGS = [
+    "-D_GNU_SOURCE",
+    "-O3",
+    "-fno-tree-slp-vectorize",
+    "-fno-semantic-interposition",
+    "-fno-strict-aliasing",
+]
 if platform.machine() == "x86_64":
     _FLAGS.append("-march=native")
 

@@ -100,6 +100,8 @@ class _Runner:
             raise TreadleError("expected: add TABLE [PRIORITY] FIELD:VALUE ... ACTION(NAME:VALUE)")
         table_name, priority, matches, action, label = parts.groups()
         table = self._direct_table(table_name)
+        if table.constant_entries:
+            raise TreadleError(f"the entries of {table.name} are constant")
         names = {field.slot.name.replace("$valid$", "valid"): field for field in table.fields}
         given = {
             _named(names, re.sub(r"\$(\d+)", r"[\1]", name).replace("$valid$", "valid")): value
@@ -113,6 +115,8 @@ class _Runner:
     def _do_setdefault(self, text: str) -> None:
         name, action = text.split(maxsplit=1)
         table = self._direct_table(name)
+        if table.default_is_constant:
+            raise TreadleError(f"the default action of {table.name} is constant")
         self._datapath.set_default(table, _call(table, action))
 
     def _do_check_counter(self, text: str) -> None:

@@ -38,7 +38,10 @@ class KeyFormat:
     def of_table(cls, info: p4i.Table, table: Table) -> "KeyFormat":
         ours = [(field.match, field.slot.width) for field in table.fields]
         theirs = [
-            (_KINDS.get(f.match_type, ("", None))[1], bits if f.type_name.name else f.bitwidth)
+            (
+                _KINDS.get(f.match_type, ("", None))[1],
+                bits if f.type_name.name else f.bitwidth or bits,
+            )
             for f, (_, bits) in zip(info.match_fields, ours, strict=False)
         ]
         if ours != theirs or len(info.match_fields) != len(ours):

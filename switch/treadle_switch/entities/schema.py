@@ -88,7 +88,9 @@ class Schema:
         with within("the P4Info does not match the program"):
             actions = index(p4info.actions)
             self.tables = {
-                key: self._bind_table(info, actions) for key, info in index(p4info.tables).items()
+                key: self._bind_table(info, actions)
+                for key, info in index(p4info.tables).items()
+                if not self._was_unreachable(info)
             }
             self.counters = self._bind_arrays("counter", p4info.counters)
             self.meters = self._bind_arrays("meter", p4info.meters)
@@ -100,6 +102,14 @@ class Schema:
             self.value_sets = {
                 key: self._bind_value_set(info) for key, info in index(p4info.value_sets).items()
             }
+
+    def _was_unreachable(self, info: p4i.Table) -> bool:
+        """p4c drops such a table from the JSON alone. Another program's P4Info also lacks some."""
+        if info.preamble.name in self._program.tables:
+            return False
+        declared = {each.preamble.name for each in self.p4info.tables}
+        tables = self._program.tables.values()
+        return all(t.name in declared for t in tables if t.fields and not t.constant_entries)
 
     def _bind_table(self, info: p4i.Table, actions: Mapping[int, p4i.Action]) -> TableSchema:
         table = find(self._program.tables, info.preamble.name, "table")

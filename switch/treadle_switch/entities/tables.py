@@ -36,7 +36,8 @@ class _Table:
         self._table = schema.table
         self._profile = profile
         self._now_ns = now_ns
-        self._is_constant = schema.info.is_const_table
+        # As on BMv2, entries that a program lists are constant even without `const`.
+        self._is_constant = schema.info.is_const_table or bool(schema.table.constant_entries)
         self.ages = schema.info.idle_timeout_behavior == p4i.Table.NOTIFY_CONTROL
         self._default = _Stored(None, schema.table.default_call)
         listed = datapath.constant_entries[schema.table]

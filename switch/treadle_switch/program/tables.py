@@ -70,7 +70,7 @@ class Action:
         return packed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KeyField:
     slot: Slot
     match: Match

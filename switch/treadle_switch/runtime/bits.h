@@ -65,3 +65,7 @@ INLINE u64 shift_right_signed(u64 value, u64 amount) { return (i64)value >> MIN(
 INLINE u64 sign_extend(u64 value, u32 width) {
     return (i64)(value << (64 - width)) >> (64 - width);
 }
+
+/* A varbit follows its header's fixed fields, as a length in two bytes and then its own bytes. */
+INLINE u32 varbit_size(const u8 *varbit) { return load_big_endian(varbit, 2); }
+INLINE void varbit_resize(u8 *varbit, u32 size) { store_big_endian(varbit, 2, size); }

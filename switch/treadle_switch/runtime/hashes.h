@@ -32,12 +32,30 @@ INLINE u32 padded_word(const u8 *bytes, size_t size) {
     return load_big_endian(bytes, size) << 8 * (4 - size);
 }
 
-INLINE u64 hash_csum16(const u8 *bytes, size_t size) {
+/* An Internet checksum in progress. It can take its input in pieces, where they lie. */
+typedef struct {
+    u64 sum;
+    bool is_odd; /* after an odd number of bytes, the next ones weigh 256 times as much */
+} tsw_checksum;
+
+INLINE void checksum_add(tsw_checksum *checksum, const u8 *bytes, size_t size) {
     u64 sum = padded_word(bytes + size - size % 4, size % 4);
     for (size_t i = 0; i + 4 <= size; i += 4) sum += load_big_endian(bytes + i, 4);
-    sum = (sum & UINT32_MAX) + (sum >> 32);
-    for (int fold = 0; fold < 3; fold++) sum = (sum & 0xffff) + (sum >> 16);
-    return sum ^ 0xffff;
+    checksum->sum += checksum->is_odd ? sum << 8 : sum;
+    checksum->is_odd ^= size % 2;
+}
+
+INLINE u64 checksum_result(const tsw_checksum *checksum) {
+    u32 folded;
+    bool carry = __builtin_add_overflow((u32)checksum->sum, (u32)(checksum->sum >> 32), &folded);
+    folded += carry;
+    return ~(folded + (folded << 16 | folded >> 16)) >> 16;
+}
+
+INLINE u64 hash_csum16(const u8 *bytes, size_t size) {
+    tsw_checksum checksum = {0};
+    checksum_add(&checksum, bytes, size);
+    return checksum_result(&checksum);
 }
 
 INLINE u64 hash_xor32(const u8 *bytes, size_t size) {

@@ -5,7 +5,7 @@
  */
 #include <stdlib.h>
 
-#include "bits.h"
+#include "packing.h"
 
 enum { NORMAL, INGRESS_CLONE, EGRESS_CLONE, COALESCED, RECIRCULATED, REPLICATED, RESUBMITTED };
 
@@ -79,8 +79,8 @@ void tsw_discard(tsw_packet *packet) {
 }
 
 static tsw_body *pack(tsw_switch *sw, tsw_context *c) {
-    u32 header_bytes, packed_size = sw->active->measure(c, &header_bytes);
-    tsw_body *body = malloc(sizeof *body + packed_size + c->payload.size);
+    u32 header_bytes, packed_size = measure_vector(c, &sw->active->layout, &header_bytes);
+    tsw_body *body = malloc(sizeof *body + packed_size + MAX(c->payload.size, (u32)CHUNK));
     if (UNLIKELY(!body)) return NULL;
     body->first = (tsw_packet){
         .tag = c->payload.tag,
@@ -94,7 +94,7 @@ static tsw_body *pack(tsw_switch *sw, tsw_context *c) {
     body->payload_size = c->payload.size;
     body->virtual_size = c->payload.virtual_size;
     body->carried = c->carried;
-    sw->active->pack(c, body->bytes);
+    pack_vector(c, &sw->active->layout, body->bytes);
     memcpy(body->bytes + packed_size, c->payload.data, c->payload.size);
     return body;
 }
@@ -106,7 +106,7 @@ static void unpack(tsw_context *c, const tsw_packet *packet) {
     c->arrival_port = packet->arrival_port;
     c->payload = (tsw_frame){body->bytes + body->packed_size, body->payload_size,
                              body->virtual_size, packet->tag};
-    c->sw->active->unpack(c, body->bytes);
+    unpack_vector(c, &c->sw->active->layout, body->bytes);
 }
 
 /* Hands one copy for each replica to the queues. */

@@ -28,12 +28,20 @@ INLINE bool is_endless(tsw_context *c, u32 turns) {
 #define REJECT(code) do { error = (code); goto done; } while (0)
 
 /* Empty arrays in struct phv mark the regions that are cleared or queued together. */
-#define AT(p, marker) ((u8 *)(p) + offsetof(struct phv, marker))
-#define SPAN(first, end) (offsetof(struct phv, end) - offsetof(struct phv, first))
-#define CLEAR(p, first, end) memset(AT(p, first), 0, SPAN(first, end))
+#define MARK(name) u8 name[0] __attribute__((aligned(16)))
+#define OFFSET(member) offsetof(struct phv, member)
+#define SPAN(first, end) (OFFSET(end) - OFFSET(first))
+#define LAYOUT(parts)                                                                 \
+    {OFFSET(headers_start), SPAN(headers_start, egress_start), SPAN(egress_start, ingress_start), \
+     OFFSET(state), SPAN(state, states_end), parts}
+#define CLEAR(p, first, end) memset((u8 *)(p) + OFFSET(first), 0, SPAN(first, end))
 
-/* A REMOVED header is invalid, but its fields stay readable in egress, as they do on BMv2. */
-enum { ABSENT, VALID, REMOVED };
+/* Tests eight headers at once, to skip the many that a packet does not have. */
+INLINE bool any_present(const u8 *states) {
+    u64 eight;
+    memcpy(&eight, states, sizeof eight);
+    return eight;
+}
 
 INLINE void invalidate(u8 *state) { *state = *state ? REMOVED : ABSENT; }
 
@@ -61,10 +69,6 @@ INLINE void stack_pop(void *elements, size_t size, u8 *states, u32 depth, u64 co
     memmove(states, states + count, depth - count);
     memset(states + depth - count, ABSENT, count);
 }
-
-/* A varbit follows its header's fixed fields, as a length in two bytes and then its own bytes. */
-INLINE u32 varbit_size(const u8 *varbit) { return load_big_endian(varbit, 2); }
-INLINE void varbit_resize(u8 *varbit, u32 size) { store_big_endian(varbit, 2, size); }
 
 INLINE void varbit_assign(u8 *to, u32 capacity, const u8 *from) {
     u32 size = MIN(varbit_size(from), capacity);
@@ -133,10 +137,10 @@ INLINE u64 random_between(tsw_context *c, u64 low, u64 high) {
 
 INLINE u64 scale_hash(u64 hash, u64 base, u64 size) { return base + (size ? hash % size : 0); }
 
-/* Returns the call of one live member of the group that an entry names. */
-static inline const u64 *choose_member(tsw_context *c, const tsw_entry *entry, u64 hash) {
+/* Returns the call of one live member of the group that `call` names. */
+static inline const u64 *choose_member(tsw_context *c, const u64 *call, u64 hash) {
     static const u64 nothing[1];
-    tsw_group *group = (tsw_group *)(uintptr_t)entry->words[1];
+    tsw_group *group = (tsw_group *)(uintptr_t)call[1];
     if (UNLIKELY(group->epoch != c->sw->port_epoch)) {
         group->epoch = c->sw->port_epoch;
         group->live_count = 0;

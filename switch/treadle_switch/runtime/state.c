@@ -54,8 +54,11 @@ static void unload(tsw_switch *sw) {
 }
 
 static tsw_context *new_context(tsw_switch *sw) {
-    tsw_context *c = calloc(1, sw->program->context_size);
-    if (c) *c = (tsw_context){.sw = sw, .tables = sw->tables, .arrays = sw->arrays};
+    size_t size = (sw->program->context_size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    tsw_context *c = aligned_alloc(CACHE_LINE, size);
+    if (!c) return NULL;
+    memset(c, 0, size);
+    *c = (tsw_context){.sw = sw, .tables = sw->tables, .arrays = sw->arrays};
     return c;
 }
 

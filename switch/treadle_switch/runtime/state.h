@@ -82,7 +82,7 @@ typedef struct tsw_entry {
     tsw_meter *meter;
     uint64_t last_hit_ns;
     tsw_counter counter;
-    uint64_t words[]; /* the call; the key's value and mask; with ranges, their lows and highs */
+    uint64_t row[]; /* its own address, value, mask and call; with ranges, their lows and highs */
 } tsw_entry;
 
 typedef struct {
@@ -139,8 +139,9 @@ uint64_t *tsw_reason_counts(tsw_switch *sw);
 void tsw_count_drop(tsw_switch *sw, tsw_reason reason);
 bool tsw_is_port_up(tsw_switch *sw, uint16_t port);
 
-/* `words` is laid out as in tsw_entry. The rank of a prefix is its length. NULL: out of memory. */
+/* `words` is the row from its value on. The rank of a prefix is its length. NULL: out of memory. */
 tsw_entry *tsw_insert(tsw_switch *sw, uint32_t table, const void *words, uint64_t rank);
+void tsw_set_call(tsw_switch *sw, uint32_t table, tsw_entry *entry, const void *call);
 void tsw_remove(tsw_switch *sw, uint32_t table, tsw_entry *entry);
 
 /* Returns the size of the waiting notices, and moves them to `out` if they fit. */

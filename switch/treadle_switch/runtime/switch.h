@@ -16,6 +16,7 @@ typedef int64_t i64;
 /* For helpers whose sizes and offsets are constants at every call, and fold away. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define CACHE_LINE 64
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -73,11 +74,29 @@ typedef struct {
     const u64 *range_masks; /* key_words for each range field */
 } tsw_shape;
 
+/* A header's state. A REMOVED one is invalid, but egress can still read it, as on BMv2. */
+enum { ABSENT, VALID, REMOVED };
+
+/* A header, or a wide field of metadata. A varbit's bytes come after `size`. */
+typedef struct {
+    u32 offset, size;
+    u16 emissions; /* how often the deparser lists it */
+    bool has_varbit;
+} tsw_part;
+
+/* Offsets in a header vector. What egress alone uses comes right after what is always carried. */
+typedef struct {
+    u32 carried, carried_size, egress_size;
+    u32 states, part_count; /* a byte for each part, within what is carried */
+    const tsw_part *parts;
+} tsw_layout;
+
 struct tsw_program {
     size_t context_size, max_header_bytes;
     u32 table_count, array_count;
     const tsw_shape *shapes;
     const size_t *array_bytes;
+    tsw_layout layout;
 
     void (*clear_metadata)(tsw_context *c);
     void (*parse)(tsw_context *c);
@@ -86,11 +105,6 @@ struct tsw_program {
     u8 *(*deparse)(tsw_context *c, u8 *out); /* returns the end of the headers */
     void (*preserve)(tsw_context *to, tsw_context *from, u32 field_list);
     void (*digest)(tsw_context *c, u32 digest);
-
-    /* A queued packet keeps only the headers that it has, and the metadata that egress reads. */
-    u32 (*measure)(tsw_context *c, u32 *header_bytes);
-    void (*pack)(tsw_context *c, u8 *out);
-    void (*unpack)(tsw_context *c, const u8 *in);
 };
 
 struct tsw_switch {

@@ -17,9 +17,15 @@ static size_t slot_count(const tsw_table *table) { return (size_t)1 << table->sl
 
 static size_t key_bytes(const tsw_table *table) { return table->shape->key_words * sizeof(u64); }
 
-static tsw_slot *slot_of(const tsw_table *table, const tsw_entry *entry) {
-    const tsw_shape *shape = table->shape;
-    return find_slot(table, shape, entry_value(entry, shape), entry_mask(entry, shape));
+static size_t row_bytes(const tsw_table *table) { return row_words(table->shape) * sizeof(u64); }
+
+static u64 *slot_of(const tsw_table *table, const u64 *row) {
+    return find_slot(table, table->shape, row_value(row), row_mask(row, table->shape));
+}
+
+/* A slot copies the row of the highest entry with its value and mask. */
+static void fill_slot(const tsw_table *table, u64 *slot, const tsw_entry *entry) {
+    memcpy(slot, entry->row, row_bytes(table));
 }
 
 /* Removal leaves its bits set until the table next grows. They cost a probe, never a wrong hit. */
@@ -29,30 +35,32 @@ static void add_to_filter(tsw_table *table, const tsw_entry *entry) {
         table->has_empty_prefix = true;
         return;
     }
-    u64 first = filter_index(table, table->shape, entry_value(entry, table->shape));
+    u64 first = filter_index(table, table->shape, row_value(entry->row));
     u64 span = length < table->filter_bits ? (u64)1 << (table->filter_bits - length) : 1;
     for (u64 i = first; i < first + span; i++) table->lengths[i] |= 1u << (length - 1);
 }
 
 static bool resize(tsw_table *table, u32 slot_bits) {
-    bool filtered = table->shape->kind == TSW_PREFIX;
-    u32 filter_bits = MIN(MIN(slot_bits, MAX_FILTER_BITS), table->shape->prefix_width);
-    tsw_slot *slots = calloc((size_t)1 << slot_bits, sizeof *slots);
-    u32 *lengths = filtered ? calloc((size_t)1 << filter_bits, sizeof *lengths) : NULL;
-    if (!slots || (filtered && !lengths)) {
-        free(slots);
-        free(lengths);
+    const tsw_shape *shape = table->shape;
+    bool filtered = shape->kind == TSW_PREFIX;
+    tsw_table old = *table;
+    size_t size = slot_words(shape) * sizeof(u64) << slot_bits;
+    table->slot_bits = slot_bits;
+    table->filter_bits = MIN(MIN(slot_bits + 1, MAX_FILTER_BITS), shape->prefix_width);
+    table->slots = aligned_alloc(CACHE_LINE, size);
+    table->lengths = filtered ? calloc((size_t)1 << table->filter_bits, sizeof(u32)) : NULL;
+    if (!table->slots || (filtered && !table->lengths)) {
+        free(table->slots);
+        free(table->lengths);
+        *table = old;
         return false;
     }
-    tsw_table old = *table;
-    table->slots = slots;
-    table->slot_bits = slot_bits;
-    table->lengths = lengths;
-    table->filter_bits = filter_bits;
+    memset(table->slots, 0, size);
     for (size_t i = 0; old.slots && i < slot_count(&old); i++) {
-        if (!old.slots[i].entry) continue;
-        *slot_of(table, old.slots[i].entry) = old.slots[i];
-        if (filtered) add_to_filter(table, old.slots[i].entry);
+        const tsw_entry *entry = row_entry(slot_at(&old, shape, i));
+        if (!entry) continue;
+        fill_slot(table, slot_of(table, entry->row), entry);
+        if (filtered) add_to_filter(table, entry);
     }
     free(old.slots);
     free(old.lengths);
@@ -60,15 +68,18 @@ static bool resize(tsw_table *table, u32 slot_bits) {
 }
 
 /* Empties a slot, and moves back the later ones that a probe could no longer reach. */
-static void vacate(tsw_table *table, tsw_slot *slot) {
-    size_t last = slot_count(table) - 1, hole = slot - table->slots;
-    for (size_t at = (hole + 1) & last; table->slots[at].entry; at = (at + 1) & last) {
-        size_t home = table->slots[at].hash >> (64 - table->slot_bits);
+static void vacate(tsw_table *table, const u64 *slot) {
+    const tsw_shape *shape = table->shape;
+    size_t last = slot_count(table) - 1, hole = (slot - table->slots) / slot_words(shape);
+    for (size_t at = (hole + 1) & last;; at = (at + 1) & last) {
+        const u64 *row = slot_at(table, shape, at);
+        if (!row_entry(row)) break;
+        size_t home = home_slot(table, shape->key_words, row_value(row), row_mask(row, shape));
         if (((at - home) & last) < ((at - hole) & last)) continue;
-        table->slots[hole] = table->slots[at];
+        memcpy(slot_at(table, shape, hole), row, row_bytes(table));
         hole = at;
     }
-    table->slots[hole].entry = NULL;
+    memset(slot_at(table, shape, hole), 0, row_bytes(table));
 }
 
 static int by_falling_rank(const void *a, const void *b) {
@@ -76,24 +87,21 @@ static int by_falling_rank(const void *a, const void *b) {
     return (left < right) - (left > right);
 }
 
-static void rebuild_rows(tsw_table *table) {
-    if (table->count > TSW_MAX_ROWS) return;
-    tsw_entry *entries[TSW_MAX_ROWS];
-    u32 count = 0, words = table->shape->key_words;
+static void rebuild_list(tsw_table *table) {
+    if (table->shape->kind != TSW_TERNARY || table->count > TSW_MAX_LISTED) return;
+    tsw_entry *entries[TSW_MAX_LISTED];
+    u32 count = 0;
     for (size_t i = 0; i < slot_count(table); i++)
-        for (tsw_entry *entry = table->slots[i].entry; entry; entry = entry->next)
-            entries[count++] = entry;
+        for (tsw_entry *e = row_entry(slot_at(table, table->shape, i)); e; e = e->next)
+            entries[count++] = e;
     qsort(entries, count, sizeof *entries, by_falling_rank);
-    for (u32 i = 0; i < count; i++) {
-        u64 *row = table->rows + i * (2 * words + 1);
-        memcpy(row, entry_value(entries[i], table->shape), 2 * key_bytes(table));
-        row[2 * words] = (uintptr_t)entries[i];
-    }
+    for (u32 i = 0; i < count; i++)
+        fill_slot(table, table->list + i * row_words(table->shape), entries[i]);
 }
 
 static tsw_mask **find_mask(tsw_table *table, const tsw_entry *entry) {
     tsw_mask **link = &table->masks;
-    while (*link && memcmp((*link)->words, entry_mask(entry, table->shape), key_bytes(table)))
+    while (*link && memcmp((*link)->words, row_mask(entry->row, table->shape), key_bytes(table)))
         link = &(*link)->next;
     return link;
 }
@@ -104,7 +112,7 @@ static bool add_mask(tsw_table *table, const tsw_entry *entry) {
         *link = mask->next;
     } else {
         if (!(mask = calloc(1, sizeof *mask + key_bytes(table)))) return false;
-        memcpy(mask->words, entry_mask(entry, table->shape), key_bytes(table));
+        memcpy(mask->words, row_mask(entry->row, table->shape), key_bytes(table));
     }
     mask->count++;
     mask->top_rank = MAX(mask->top_rank, entry->rank);
@@ -121,43 +129,41 @@ static void remove_mask(tsw_table *table, const tsw_entry *entry) {
     free(mask);
 }
 
-tsw_entry *tsw_match_by_masks(const tsw_table *table, const u64 *key) {
-    tsw_entry *best = NULL;
+const u64 *tsw_match_by_masks(const tsw_table *table, const u64 *key) {
+    const tsw_entry *best = NULL;
     for (const tsw_mask *mask = table->masks; mask; mask = mask->next) {
         if (best && best->rank >= mask->top_rank) break;
-        tsw_entry *entry = find_slot(table, table->shape, key, mask->words)->entry;
+        const tsw_entry *entry = row_entry(find_slot(table, table->shape, key, mask->words));
         while (entry && !is_in_ranges(entry, table->shape, key)) entry = entry->next;
         if (entry && (!best || entry->rank > best->rank)) best = entry;
     }
-    return best;
+    return best ? best->row : NULL;
 }
 
 static bool insert(tsw_table *table, tsw_entry *entry) {
-    const tsw_shape *shape = table->shape;
     if (table->count >= slot_count(table) / 2 && !resize(table, table->slot_bits + 1)) return false;
-    if (shape->kind == TSW_TERNARY && !add_mask(table, entry)) return false;
+    if (table->shape->kind == TSW_TERNARY && !add_mask(table, entry)) return false;
+    if (table->shape->kind == TSW_PREFIX) add_to_filter(table, entry);
 
-    tsw_slot *slot = slot_of(table, entry);
-    slot->hash = hash_key(entry_value(entry, shape), entry_mask(entry, shape), shape->key_words);
-    tsw_entry **link = &slot->entry;
+    u64 *slot = slot_of(table, entry->row);
+    tsw_entry *first = row_entry(slot), **link = &first;
     while (*link && (*link)->rank > entry->rank) link = &(*link)->next;
     entry->next = *link;
     *link = entry;
+    fill_slot(table, slot, first);
     table->count++;
-
-    if (shape->kind == TSW_PREFIX) add_to_filter(table, entry);
-    if (shape->kind == TSW_TERNARY) rebuild_rows(table);
+    rebuild_list(table);
     return true;
 }
 
 tsw_entry *tsw_insert(tsw_switch *sw, u32 index, const void *words, u64 rank) {
     tsw_table *table = &sw->tables[index];
-    size_t size = table->shape->call_words * sizeof(u64) +
-                  key_bytes(table) * (table->shape->range_count ? 4 : 2);
+    size_t size = row_bytes(table) + (table->shape->range_count ? 2 * key_bytes(table) : 0);
     tsw_entry *entry = malloc(sizeof *entry + size);
     if (!entry) return NULL;
     *entry = (tsw_entry){.rank = rank};
-    memcpy(entry->words, words, size);
+    entry->row[0] = (uintptr_t)entry;
+    memcpy(entry->row + 1, words, size - sizeof(u64));
     tsw_lock(sw);
     bool inserted = insert(table, entry);
     tsw_unlock(sw);
@@ -166,19 +172,30 @@ tsw_entry *tsw_insert(tsw_switch *sw, u32 index, const void *words, u64 rank) {
     return NULL;
 }
 
+void tsw_set_call(tsw_switch *sw, u32 index, tsw_entry *entry, const void *call) {
+    tsw_table *table = &sw->tables[index];
+    tsw_lock(sw);
+    memcpy((u64 *)row_call(entry->row, table->shape), call, table->shape->call_words * sizeof(u64));
+    u64 *slot = slot_of(table, entry->row);
+    fill_slot(table, slot, row_entry(slot));
+    rebuild_list(table);
+    tsw_unlock(sw);
+}
+
 void tsw_remove(tsw_switch *sw, u32 index, tsw_entry *entry) {
     tsw_table *table = &sw->tables[index];
     tsw_lock(sw);
-    tsw_slot *slot = slot_of(table, entry);
-    tsw_entry **link = &slot->entry;
+    u64 *slot = slot_of(table, entry->row);
+    tsw_entry *first = row_entry(slot), **link = &first;
     while (*link != entry) link = &(*link)->next;
     *link = entry->next;
-    if (!slot->entry) vacate(table, slot);
+    if (first)
+        fill_slot(table, slot, first);
+    else
+        vacate(table, slot);
+    if (table->shape->kind == TSW_TERNARY) remove_mask(table, entry);
     table->count--;
-    if (table->shape->kind == TSW_TERNARY) {
-        remove_mask(table, entry);
-        rebuild_rows(table);
-    }
+    rebuild_list(table);
     tsw_unlock(sw);
     free(entry);
 }
@@ -187,15 +204,16 @@ bool tsw_table_init(tsw_table *table, const tsw_shape *shape) {
     table->shape = shape;
     table->default_call = calloc(shape->call_words, sizeof(u64));
     if (shape->kind == TSW_TERNARY) {
-        table->rows = calloc(TSW_MAX_ROWS, 2 * key_bytes(table) + sizeof(u64));
-        if (!table->rows) return false;
+        table->list = calloc(TSW_MAX_LISTED, row_bytes(table));
+        if (!table->list) return false;
     }
     return table->default_call && resize(table, FIRST_SLOT_BITS);
 }
 
 void tsw_table_free(tsw_table *table) {
     for (size_t i = 0; table->slots && i < slot_count(table); i++) {
-        for (tsw_entry *entry = table->slots[i].entry, *next; entry; entry = next) {
+        tsw_entry *entry = row_entry(slot_at(table, table->shape, i));
+        for (tsw_entry *next; entry; entry = next) {
             next = entry->next;
             free(entry);
         }
@@ -206,6 +224,6 @@ void tsw_table_free(tsw_table *table) {
     }
     free(table->slots);
     free(table->lengths);
-    free(table->rows);
+    free(table->list);
     free(table->default_call);
 }

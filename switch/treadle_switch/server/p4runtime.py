@@ -158,7 +158,7 @@ class P4RuntimeService:
         elif request.action == _Set.RECONCILE_AND_COMMIT:
             updates = self._switch.snapshot()
             try:
-                _restore(self._rehearse(config), updates)
+                self._rehearse(config).write(updates)
             except WriteError as error:
                 raise checks.invalid(f"the new program cannot keep the state: {error}") from None
         elif request.action in (_Set.VERIFY, _Set.VERIFY_AND_SAVE):
@@ -170,7 +170,7 @@ class P4RuntimeService:
             raise checks.invalid("the request has no action")
         self._switch.load(self._program_of(config), config.p4info)
         self._config, self._saved = config, None
-        _restore(self._switch, updates)
+        self._switch.write(updates)
 
     def _rehearse(self, config: p4r.ForwardingPipelineConfig) -> Switch:
         switch = Switch(replace(self._switch.options, events=frozenset(), tick_ns=None))
@@ -188,12 +188,3 @@ class P4RuntimeService:
         if not data and not compiled:
             raise checks.invalid("the config has no BMv2 JSON")
         return data or (compiled.text if compiled else b"")
-
-
-def _restore(device: Device, updates: list[p4r.Update]) -> None:
-    """Write a snapshot. An entry that the program itself starts with is there already."""
-    try:
-        device.write(updates)
-    except WriteError as error:
-        if any(result and result.code != rpc_code.ALREADY_EXISTS for result in error.results):
-            raise

@@ -12,10 +12,7 @@ from treadle_switch.translate.storage import Side, Storage
 SOURCE_FILE = "program.c"
 NAMES_FILE = "names.json"
 
-_ENTRY_POINTS = (
-    *("clear_metadata", "parse", "ingress", "egress", "deparse"),
-    *("preserve", "digest", "measure", "pack", "unpack"),
-)
+_ENTRY_POINTS = ("clear_metadata", "parse", "ingress", "egress", "deparse", "preserve", "digest")
 
 
 def translate(program: Program, tracing: bool = False) -> dict[str, str]:
@@ -26,13 +23,14 @@ def translate(program: Program, tracing: bool = False) -> dict[str, str]:
         write_parser(translation)
         write_control(translation, "ingress", Side.INGRESS)
         write_control(translation, "egress", Side.EGRESS)
-        header_bytes = frames.write_deparser(translation)
+        emitted = frames.write_deparser(translation)
         frames.write_field_lists(translation)
         frames.write_digests(translation)
-        frames.write_queueing(translation)
-        unit.functions.append(_describe(program, header_bytes))
+        frames.write_clearing(translation)
+        unit.functions.append(_describe(program, sum(h.type.max_bytes for h in emitted)))
         shapes = declare_shapes(unit, [*program.tables.values(), *program.value_sets.values()])
-        source = unit.text(translation.storage.declare(), shapes)
+        storage = translation.storage
+        source = unit.text(storage.declare(), storage.declare_parts(emitted), shapes)
         return {SOURCE_FILE: source, NAMES_FILE: unit.names()}
 
 
@@ -47,6 +45,7 @@ def _describe(program: Program, header_bytes: int) -> Code:
                 f".max_header_bytes = {header_bytes},",
                 f".table_count = {len(program.tables) + len(program.value_sets)},",
                 f".array_count = {len(program.arrays)},",
+                ".layout = LAYOUT(parts),",
                 *(f".{name} = {name}," for name in ("shapes", "array_bytes", *_ENTRY_POINTS)),
             )
         code.line("return &program;")

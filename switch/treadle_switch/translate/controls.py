@@ -11,12 +11,13 @@ from treadle_switch.translate import values
 from treadle_switch.translate.function import Function, Translation
 from treadle_switch.translate.hashes import hash_of
 from treadle_switch.translate.primitives import meter_colour, write_statement
-from treadle_switch.translate.source import Code, Unit
+from treadle_switch.translate.source import Code, Unit, literal
 from treadle_switch.translate.storage import Side
 from treadle_switch.translate.values import Constant, Value, constant
 
 _JUMPS = ("_jump", "_jump_if_zero")
-_FILTERED_PREFIX_BITS = 32
+_MAX_PREFIX_BITS, _MAX_PREFIX_WORDS = 32, 4
+_MAX_UNROLLED = 32
 
 
 def write_control(translation: Translation, name: str, side: Side) -> None:
@@ -52,7 +53,14 @@ def _kind(table: Table) -> str:
         return "ternary"
     if prefix is None:
         return "exact"
-    return "prefix" if 0 < prefix.slot.width <= _FILTERED_PREFIX_BITS else "ternary"
+    is_usual = 0 < prefix.slot.width <= _MAX_PREFIX_BITS and table.key_words <= _MAX_PREFIX_WORDS
+    return "prefix" if is_usual else "ternary"
+
+
+def _is_unrolled(table: Table) -> bool:
+    """A few constant entries with no state of their own need no table at run time."""
+    stateful = any(map(table.source.get, ("with_counters", "support_timeout", "direct_meters")))
+    return 0 < len(table.constant_entries) <= _MAX_UNROLLED and not (stateful or table.has_ranges)
 
 
 class _Control:
@@ -114,7 +122,10 @@ class _Control:
         if not table.fields and table.default_is_constant:  # how p4c writes a plain statement
             number = table.default_call & ones(64)
             action = next(a for a in table.actions.values() if a.number == number)
-            self._call(action, f.unit.constant(table.default_call, table.call_words))
+            call = (
+                f.unit.constant(table.default_call, table.call_words) if action.parameters else ""
+            )
+            self._call(action, call or "NULL")
             f.line(self._go(nexts["__MISS__"] if by_hit else nexts.get(action.name, usual)))
             return
 
@@ -128,36 +139,56 @@ class _Control:
                 following = usual if by_hit else nexts.get(action.name, usual)
                 f.line("break;" if following == usual else self._go(following))
         if by_hit:
-            f.line(f"if (entry) {self._go(nexts['__HIT__'])}")
+            f.line(f"if (row) {self._go(nexts['__HIT__'])}")
         f.line(self._go(nexts["__MISS__"] if by_hit else usual))
 
     def _look_up(self, table: Table) -> None:
-        """Declare `entry` and `call`, and run the entry's counter and meter."""
+        """Declare `row` and `call`, and run the entry's counter and meter."""
         f, number, kind = self._f, table.number, _kind(table)
         slots = [field.slot for field in table.fields]
         f.pack("key", slots, [self._key_value(field) for field in table.fields], table.key_words)
-        arguments = f"&p->c.tables[{number}], &shapes[{number}], key"
-        if kind != "ternary":
-            arguments += f", {f.unit.constant(table.key_mask, table.key_words)}"
-        f.line(f"tsw_entry *entry = match_{kind}({arguments});")
+        if _is_unrolled(table):
+            self._unroll(table)
+        else:
+            arguments = f"&p->c.tables[{number}], &shapes[{number}], key"
+            if kind != "ternary":
+                arguments += f", {f.unit.constant(table.key_mask, table.key_words)}"
+            f.line(f"const u64 *row = match_{kind}({arguments});")
         step = f.unit.step(f"table {table.name}:", table.source, slots, {0: "miss", 1: "hit"})
-        f.trace(step, "entry != NULL", "key", "sizeof key")
+        f.trace(step, "row != NULL", "key", "sizeof key")
 
-        chosen = "entry->words"
+        on_hit = "row" if _is_unrolled(table) else f"row_call(row, &shapes[{number}])"
         if table.profile:
             selector = find(f.program.profiles, table.profile, "action profile").get("selector")
             hashed = f.word(hash_of(f, selector)) if selector else "0"
-            chosen = f"choose_member(&p->c, entry, {hashed})"
-        f.line(f"const u64 *call = entry ? {chosen} : p->c.tables[{number}].default_call;")
+            on_hit = f"choose_member(&p->c, {on_hit}, {hashed})"
+        on_miss = f"p->c.tables[{number}].default_call"
+        if table.default_is_constant:
+            on_miss = f.unit.constant(table.default_call, table.call_words)
+        f.line(f"const u64 *call = row ? {on_hit} : {on_miss};")
+
         if table.source.get("with_counters"):
-            f.line("if (entry) count(&p->c, &entry->counter);")
+            f.line("if (row) count(&p->c, &row_entry(row)->counter);")
         if table.source.get("support_timeout"):
-            f.line("if (entry) entry->last_hit_ns = p->c.sw->now_ns;")
+            f.line("if (row) row_entry(row)->last_hit_ns = p->c.sw->now_ns;")
         if name := table.source.get("direct_meters"):
             meter = find(f.program.direct_meters, name, "direct meter")
-            with f.block("if (entry)"):
-                colour = meter_colour(f, "entry->meter", meter["type"] == "bytes")
+            with f.block("if (row)"):
+                colour = meter_colour(f, "row_entry(row)->meter", meter["type"] == "bytes")
                 f.assign(*f.named_field(meter["result_target"]), colour)
+
+    def _unroll(self, table: Table) -> None:
+        """Compare the key with each constant entry in turn. Here a row is only its call."""
+        f = self._f
+        f.line("const u64 *row =")
+        for key, call in sorted(table.constant_entries, key=lambda entry: -entry[0].priority):
+            mask = key.mask & table.key_mask
+            tests = [
+                f"(key[{i}] & {literal(mask >> 64 * i)}) == {literal((key.value & mask) >> 64 * i)}"
+                for i in range(table.key_words)
+            ]
+            f.line(f"    {' && '.join(tests)} ? {f.unit.constant(call, table.call_words)} :")
+        f.line("    NULL;")
 
     def _key_value(self, key: KeyField) -> Value:
         """A field of an invalid header matches as zero."""

@@ -1,5 +1,9 @@
 """Hashes and checksums over lists of fields."""
 
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import groupby
+
 from treadle_switch.errors import ProgramError
 from treadle_switch.program.headers import Field
 from treadle_switch.program.reading import (
@@ -31,6 +35,7 @@ _ALGORITHMS = {
     "xor32": "hash_xor32",
 }
 _MAX_INPUT_BYTES = 1 << 18
+_PAYLOAD = "p->c.payload.data, MIN(p->c.payload.size, p->c.carried.truncate)"
 
 # Some bits to hash, and the state of the header that they need.
 Piece = tuple[Value, str | None]
@@ -47,29 +52,17 @@ def hash_of(caller: Function, calculation: Json) -> Value:
     Fields of invalid headers are left out. That is rare, so the function is called with a constant
     `all_valid`, and the compiler makes a copy of it in which every offset is fixed.
     """
-    if calculation["algo"] not in _ALGORITHMS:
+    if not (algorithm := _ALGORITHMS.get(calculation["algo"])):
         raise unsupported("hash algorithm", calculation["algo"])
+    with_payload = any(item["type"] == "payload" for item in calculation["input"])
     name = f"hash_{len(caller.unit.functions)}"
     signature = f"INLINE u64 {name}(struct phv *restrict p, bool all_valid)"
     with caller.translation.function(signature, caller.side) as f:
         pieces = _merge([piece for item in calculation["input"] for piece in _pieces(f, item)])
-        size = (sum(value.bits for value, _ in pieces) + 7) // 8
-        if size > _MAX_INPUT_BYTES:
-            raise ProgramError(f"a hash's input exceeds {_MAX_INPUT_BYTES} bytes")
-        with_payload = any(item["type"] == "payload" for item in calculation["input"])
-        f.line(f"u8 bytes[{size + 1}{' + TSW_MAX_FRAME' if with_payload else ''}];")
-        f.line(f"memset(bytes, 0, {size + 1});", "u32 bits = 0;")
-        for value, state in pieces:
-            if state:
-                with f.block(f"if (all_valid || {state} == VALID)"):
-                    _append(f, value)
-            else:
-                _append(f, value)
-        f.line("u32 size = (bits + 7) / 8;")
-        if with_payload:
-            f.line("u32 payload = MIN(p->c.payload.size, p->c.carried.truncate);")
-            f.line("size = append(bytes + size, p->c.payload.data, payload) - bytes;")
-        f.line(f"return {_ALGORITHMS[calculation['algo']]}(bytes, size);")
+        if algorithm == "hash_csum16" and all(_whole_bytes(value) for value, _ in pieces):
+            _sum_in_place(f, pieces, with_payload)
+            return Word(64, False, f"{name}(p, false)")
+        _hash_a_copy(f, algorithm, pieces, with_payload)
     states = dict.fromkeys(state for _, state in pieces if state)
     if not states:
         return Word(64, False, f"{name}(p, true)")
@@ -138,6 +131,45 @@ def _merge(pieces: list[Piece]) -> list[Piece]:
         else:
             merged.append((value, state))
     return merged
+
+
+def _present(f: Function, pieces: list[Piece]) -> Iterator[Value]:
+    """Yield each piece, inside a test of its header's state."""
+    for state, group in groupby(pieces, key=lambda piece: piece[1]):
+        with f.block(f"if (all_valid || {state} == VALID)") if state else nullcontext():
+            yield from (value for value, _ in group)
+
+
+def _whole_bytes(value: Value) -> str | None:
+    """Return the address and size of a piece that is whole bytes of a header."""
+    if isinstance(value, Varbit):
+        return f"{value.code} + 2, varbit_size({value.code})"
+    if isinstance(value, Wire) and not value.offset % 8 and not value.bits % 8:
+        return f"{value.code} + {value.offset // 8}, {value.bits // 8}"
+    return None
+
+
+def _sum_in_place(f: Function, pieces: list[Piece], with_payload: bool) -> None:
+    f.line("tsw_checksum checksum = {0};")
+    for value in _present(f, pieces):
+        f.line(f"checksum_add(&checksum, {_whole_bytes(value)});")
+    if with_payload:
+        f.line(f"checksum_add(&checksum, {_PAYLOAD});")
+    f.line("return checksum_result(&checksum);")
+
+
+def _hash_a_copy(f: Function, algorithm: str, pieces: list[Piece], with_payload: bool) -> None:
+    size = (sum(value.bits for value, _ in pieces) + 7) // 8
+    if size > _MAX_INPUT_BYTES:
+        raise ProgramError(f"a hash's input exceeds {_MAX_INPUT_BYTES} bytes")
+    f.line(f"u8 bytes[{size + 1}{' + TSW_MAX_FRAME' if with_payload else ''}];")
+    f.line(f"memset(bytes, 0, {size + 1});", "u32 bits = 0;")
+    for value in _present(f, pieces):
+        _append(f, value)
+    f.line("u32 size = (bits + 7) / 8;")
+    if with_payload:
+        f.line(f"size = append(bytes + size, {_PAYLOAD}) - bytes;")
+    f.line(f"return {algorithm}(bytes, size);")
 
 
 def _append(f: Function, value: Value) -> None:

@@ -42,7 +42,10 @@ class _Parser:
         f, no_error = self._f, self._f.program.errors.get("NoError", 0)
         f.line("const u8 *at = p->c.payload.data, *const end = at + p->c.payload.size;")
         f.line(f"u32 error = {no_error};", "UNUSED u32 turns = 0;")
-        f.line("CLEAR(p, headers_start, carried_start);")
+        f.line("CLEAR(p, headers_start, metadata_start);")
+        for header in f.storage.singles:
+            if header.metadata:  # it has a varbit, so it is stored and queued as a header is
+                f.line(f"p->state[{f.storage.state_index(header)}] = REMOVED;")
         self._go(self._first)
         for name in self._reachable():
             with within(f"parser state {name!r}"):

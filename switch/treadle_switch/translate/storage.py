@@ -5,6 +5,8 @@ integers. Only states and metadata are cleared for a new packet, never a header'
 """
 
 import enum
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from treadle_switch.errors import ProgramError
@@ -16,6 +18,7 @@ from treadle_switch.translate.source import Code, Unit
 from treadle_switch.translate.values import Value, Varbit, Wire, Word, Words
 
 MAX_VECTOR_BYTES = 1 << 24
+_CHUNK = 16  # as in packing.h
 
 # The names by which simple_switch knows its metadata, with each one's place and C width here.
 _PLATFORM_FIELDS = {
@@ -135,6 +138,12 @@ class Storage:
         state = None if header.metadata else f"p->state[{self._states[header]}]"
         return Instance(header, f"p->{name}", state, rivals)
 
+    def state_index(self, header: Header) -> int:
+        if header not in self._cells:
+            return self._states[header]
+        stack, column, index = self._cells[header]
+        return self._first_states[stack, column] + index
+
     def element(self, stack: Stack, index: int | str) -> list[Instance]:
         """Return a stack's element: one header, or all the members of one union."""
         firsts = [self._first_states[stack, column] for column in range(len(stack.columns))]
@@ -191,21 +200,39 @@ class Storage:
     def declare(self) -> Code:
         """Declare the vector. Call this last, when every use of metadata is known."""
         code = Code()
+        carried = self.variables(Side.BOTH)
         with code.block("struct phv", "};"):
-            code.line("tsw_context c;", "u8 headers_start[0];")
-            if self.stacks:
-                code.line(f"u16 next[{len(self.stacks)}];")
-            code.line(f"u8 state[{max(self._state_count, 1)}];")
-            for marker, sides in (
-                ("carried", Side.BOTH),
-                ("egress", Side.EGRESS),
-                ("ingress", Side.INGRESS),
+            code.line("tsw_context c;", "MARK(headers_start);")
+            code.line(f"u16 next[{_padded(len(self.stacks), 4)}];")
+            code.line(f"u8 state[{_padded(self._state_count, 8)}];")
+            for marker, variables in (
+                ("u8 metadata_start[0]", [v for v in carried if v.is_wide]),  # more states
+                ("u64 states_end[0]", [v for v in carried if not v.is_wide]),
+                ("MARK(egress_start)", self.variables(Side.EGRESS)),
+                ("u64 ingress_start[0]", self.variables(Side.INGRESS)),
             ):
-                code.line(f"u64 {marker}_start[0];")
-                for v in self.variables(sides):
+                code.line(f"{marker};")
+                for v in variables:
                     code.line(f"bool {v.name}_set;" if v.is_wide else f"u{v.c_bits} {v.name};")
-            code.line("u64 metadata_end[0];")
+            code.line("MARK(metadata_end);")
             self._declare_bytes(code)
+        return code
+
+    def declare_parts(self, emitted: Sequence[Header]) -> Code:
+        """List what a queued packet may hold, by the index of its state."""
+        code, emissions = Code(), Counter(emitted)
+        with code.block("static const tsw_part parts[] =", "};"):
+            for header in [*self.singles, *self._cells]:
+                member = str(self.instance(header).bytes).removeprefix("p->")
+                has_varbit = int(header.type.varbit is not None)
+                facts = f"{header.type.fixed_bytes + 2 * has_varbit}, {emissions[header]}"
+                index = self.state_index(header)
+                code.line(f"[{index}] = {{OFFSET({member}), {facts}, {has_varbit}}},")
+            for v in self.variables(Side.BOTH):
+                if v.is_wide:
+                    facts = f"OFFSET({v.name}), {8 * words_for(v.width)}, 0, 0"
+                    code.line(f"[SPAN(state, {v.name}_set)] = {{{facts}}},")
+            code.line("[SPAN(state, states_end)] = {0},")
         return code
 
     def _declare_bytes(self, code: Code) -> None:
@@ -217,15 +244,19 @@ class Storage:
                 arrays.append((depth * size, f"u8 {self.column(stack, column)}[{depth}][{size}];"))
         for variable in self.variables():
             if variable.is_wide:
-                words = words_for(variable.width)
-                arrays.append((8 * words, f"u64 {variable.name}[{words}];"))
+                size = _padded(8 * words_for(variable.width), _CHUNK)
+                arrays.append((size, f"u64 {variable.name}[{size // 8}];"))
         if sum(size for size, _ in arrays) > MAX_VECTOR_BYTES:
             raise ProgramError(f"its headers and metadata exceed {MAX_VECTOR_BYTES} bytes")
         code.line(*(declaration for _, declaration in sorted(arrays, key=lambda item: item[0])))
 
 
 def _size(header_type: HeaderType) -> int:
-    return header_type.max_bytes + (2 if header_type.varbit else 0)
+    return _padded(header_type.max_bytes + (2 if header_type.varbit else 0), _CHUNK)
+
+
+def _padded(size: int, unit: int) -> int:
+    return max(size + -size % unit, unit)
 
 
 def _bind_platform_fields(program: Program) -> dict[tuple[Header, Field], tuple[str, int]]:
