@@ -1,4 +1,4 @@
-"""The small programs give the same bytes as on BMv2: as recorded, and live where it is installed."""
+"""The small programs give the same bytes as BMv2: as recorded, and live where it is installed."""
 
 import shutil
 

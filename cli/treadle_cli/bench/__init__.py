@@ -2,7 +2,7 @@
 
 import typer
 
-from treadle_cli.bench import lab, multicast, sim
+from treadle_cli.bench import lab, multicast, sim, switch
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
@@ -10,3 +10,4 @@ app = typer.Typer(
 app.command("lab")(lab.command)
 app.command("multicast")(multicast.command)
 app.command("sim")(sim.command)
+app.command("switch")(switch.command)
