@@ -1,6 +1,7 @@
 """`treadle push` and `treadle receive`."""
 
 import json
+import os
 import re
 from contextlib import suppress
 from ipaddress import IPv4Address
@@ -125,8 +126,6 @@ def _hosts(otherwise: str) -> list[dict[str, Any]]:
 
 
 def _own_address(hosts: list[dict[str, Any]]) -> str:
-    import os
-
     from treadle_core.wire.base import format_mac
     from treadle_host.interfaces import interfaces_by_mac
 
@@ -150,7 +149,7 @@ def _addresses(arguments: list[str]) -> dict[str, str]:
         return {name: str(IPv4Address(name)) for name in names}
     hosts = _hosts("give --to their addresses")
     own = _own_address(hosts)
-    known = {host["name"]: host["ip"] for host in hosts}
+    known: dict[str, str] = {host["name"]: host["ip"] for host in hosts}
     if names == ["all"] and "all" not in known:
         return {name: ip for name, ip in known.items() if ip != own and "." not in name}
     name_at: dict[str, str] = {}

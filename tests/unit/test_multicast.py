@@ -232,13 +232,13 @@ def test_a_member_cannot_acknowledge_for_another(echoed):
     assert caught.value.ranks == [5]
 
 
-def test_sources_slow_down_on_merged_marks_and_the_fabric_isolates_their_flows():
-    network, jobs = start()
+def test_ici_marks_an_incast_and_its_sources_slow_down_on_the_merged_marks():
+    _, jobs = start()
     senders, payload = [jobs[rank] for rank in (0, 1, 3, 4, 6, 7)], bytes(4_000_000)
     for delivery in [job.multicast(payload, [9, 10]) for job in senders]:
         delivery.wait()
     assert all(counters(job).marked_reports for job in senders)
-    assert sum(counters(job).window for job in senders) < 6 * 128
+    assert sum(counters(job).window for job in senders) < 6 * 80  # 124 each without marks
     assert not any(counters(job).resent for job in senders)
 
 

@@ -93,6 +93,17 @@ def test_nothing_is_written_through_a_link_in_the_folder(tmp_path, model, inbox)
     assert list(contents(outside).values()) == [b"theirs"]
 
 
+def test_a_sweep_removes_a_killed_receivers_files_and_spares_a_live_ones(inbox):
+    (inbox / ".treadle-incoming-killed/model").mkdir(parents=True)
+    *start, end = one_file(["x"])
+    with files.Unpacker(inbox) as unpacker:
+        for message in start:
+            unpacker.take(message)
+        files.sweep(inbox)
+        unpacker.take(end)
+    assert list(contents(inbox).values()) == [b"x"]
+
+
 def test_a_program_stays_executable_but_loses_its_set_id_bits(inbox):
     unpack(inbox, one_file(["x"], mode=0o6700))
     assert (inbox / "x").stat().st_mode & 0o7777 == 0o700

@@ -39,8 +39,8 @@ class Multicast(Mechanism):
         admitted: dict[_Scope, list[Entry]] = defaultdict(list)
         for job in jobs:
             grant = job.grants[self.name]
-            for scope, children in _children_in_job(fabric, job.members).items():
-                admitted[scope].append(_admit(job.id, children, grant))
+            for scope, mask in _children_in_job(fabric, job.members).items():
+                admitted[scope].append(_admit(job.id, mask, grant))
         for name, (scope, children, place) in _places(fabric, state.drained).items():
             yield name, place
             if scope in admitted:

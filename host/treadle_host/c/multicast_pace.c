@@ -30,7 +30,7 @@ uint64_t pace_timeout_ns(const struct pace *pace) {
 }
 
 void pace_on_send(struct pace *pace, uint32_t bytes, uint64_t now_ns) {
-    uint64_t credit_ns = pace->config->round_trip_ns / 4; /* makes up for a late wake-up */
+    uint64_t credit_ns = pace->config->round_trip_ns * 4; /* makes up for a late wake-up */
     if (pace->next_send_ns + credit_ns < now_ns)
         pace->next_send_ns = now_ns - credit_ns;
     pace->next_send_ns += (bytes + WIRE_OVERHEAD_BYTES) * 8000000000ull / pace->config->rate_bps;

@@ -1,10 +1,11 @@
 /*
  * The sender's state. multicast_messages.c keeps the books: who still lacks which packet.
- * multicast_sender.c decides what to send, and reads the answers.
+ * multicast_rounds.c sends, and multicast_sender.c reads the answers.
  */
 #ifndef TREADLE_MULTICAST_SENDER_H
 #define TREADLE_MULTICAST_SENDER_H
 
+#include <stddef.h>
 #include <sys/queue.h>
 
 #include "multicast_pace.h"
@@ -91,6 +92,8 @@ struct sender {
     uint32_t entropy;
     uint64_t path_changed_ns;
 };
+
+void want_ping(struct sender *, struct peer *, bool wanted);
 
 /* Begins the next packet of the oldest waiting message. Returns false if there is none. */
 bool begin_packet(struct sender *);

@@ -6,6 +6,7 @@ Everything arrives in a private folder, where the stream can make only files and
 to its place by rename, after the last digest has matched.
 """
 
+import fcntl
 import hashlib
 import json
 import os
@@ -13,7 +14,7 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
@@ -112,8 +113,11 @@ class Unpacker:
         self._open: _OpenFile | None = None
         try:
             self._staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=folder))
+            self._lock = os.open(self._staging, os.O_RDONLY)
         except OSError as error:
             raise TreadleError(f"cannot write in {folder}: {error.strerror}") from None
+        with suppress(OSError):  # a file system without locks refuses `sweep` as well
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
 
     def __enter__(self) -> Self:
         return self
@@ -123,6 +127,7 @@ class Unpacker:
             with suppress(OSError):
                 self._open.file.close()
         shutil.rmtree(self._staging, ignore_errors=True)
+        os.close(self._lock)
 
     def take(self, message: bytes) -> bool:
         """Take the next message. Return True once everything is in its place."""
@@ -192,6 +197,17 @@ class Unpacker:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed receivers have left in `folder`. A live one holds a lock on its own."""
+    for staging in folder.glob(f"{_STAGING_PREFIX}*"):
+        with suppress(OSError), ExitStack() as cleanup:
+            descriptor = os.open(staging, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            cleanup.callback(os.close, descriptor)
+            if any(staging.iterdir()):  # an empty one may be about to be locked
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(staging)
 
 
 def _is_plain_name(part: object) -> bool:

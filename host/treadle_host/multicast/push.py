@@ -160,6 +160,7 @@ class Receiver:
             self._listener = socket.create_server((address, port))
         except OSError as error:
             raise TreadleError(f"cannot listen on {address}:{port}: {error.strerror}") from None
+        files.sweep(folder)
         self.folder = folder
         self._stopping = threading.Event()
 
