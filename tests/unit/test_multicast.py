@@ -147,6 +147,15 @@ def test_a_dead_member_is_named_and_the_others_do_not_wait_for_it():
     assert drain(jobs[4]) == [(0, b"again")]
 
 
+def test_a_member_that_falls_silent_for_a_while_needs_no_copies_of_its_own():
+    network, jobs = start()
+    until_ns = network.clock.now_ns + 300_000
+    network.between("h5", "leaf2")[0].tap(lambda frame: frame.time_ns > until_ns)
+    jobs[0].multicast(bytes(4_000_000), [3, 4, 9]).wait()
+    assert counters(jobs[0]).pings > 0
+    assert counters(jobs[0]).resent == 0
+
+
 def test_a_path_that_passes_only_small_frames_ends_in_an_error():
     network, jobs = start()
     network.between("leaf2", "h5")[0].tap(lambda frame: frame.length < 500)

@@ -78,7 +78,7 @@ void multicast_set_roster(struct multicast *, const struct multicast_roster *);
 uint64_t multicast_send(struct multicast *, uint8_t channel, const uint8_t *payload, uint64_t size,
                         const uint16_t *ranks, uint32_t rank_count);
 
-/* Returns the number of a message that has been settled, or 0. `failures` has room for one a rank. */
+/* Returns the number of a settled message, or 0. `failures` has room for one a rank. */
 uint64_t multicast_collect(struct multicast *, struct multicast_failure *failures, uint32_t *count);
 
 /* A channel's oldest unread message, or NULL. It lasts until multicast_pop. */

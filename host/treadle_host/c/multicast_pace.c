@@ -23,7 +23,7 @@ void pace_init(struct pace *pace, const struct multicast_config *config) {
 
 bool pace_has_room(const struct pace *pace) { return pace->in_flight + 1 <= pace->window; }
 
-/* There is no backing off: a timeout sends only a header, and a late report still gives a sample. */
+/* No backing off: a timeout sends only a header, and a late report still gives a sample. */
 uint64_t pace_timeout_ns(const struct pace *pace) {
     uint64_t margin_ns = 4 * pace->rtt_spread_ns, least_ns = pace->config->round_trip_ns / 4;
     return pace->rtt_ns + (margin_ns > least_ns ? margin_ns : least_ns);

@@ -176,7 +176,8 @@ bool receiver_take_own(struct receiver *receiver, uint8_t channel, const uint8_t
         return false;
     memcpy(arrival->bytes, payload, size);
     arrival->channel = channel;
-    arrival->message = (struct multicast_message){receiver->self->config.rank, size, arrival->bytes};
+    uint16_t rank = receiver->self->config.rank;
+    arrival->message = (struct multicast_message){rank, size, arrival->bytes};
     put_in_inbox(receiver, arrival);
     return true;
 }

@@ -76,7 +76,8 @@ static uint32_t open_round(struct sender *sender, struct packet *packet, enum ne
     uint32_t named = 0, awaited = 0;
     for (uint32_t i = find_part(message, sender->ids[0]); i < message->part_count; i++) {
         const struct part *part = &message->parts[i];
-        if (packet->needs[i] == need && set_contains(&sender->self->config, &headers->set, part->id)) {
+        if (packet->needs[i] == need &&
+            set_contains(&sender->self->config, &headers->set, part->id)) {
             bool rides = sender->peers[part->rank].parked;
             packet->needs[i] = rides ? NEED_PROBE : NEED_ANSWER;
             awaited += !rides;
