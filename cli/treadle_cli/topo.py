@@ -167,4 +167,4 @@ def _print_findings(found: "Findings") -> None:
     }
     for label, text in lines.items():
         console.print(f"{label:<17} {text}")
-    print_table(map(vars, found.tables[:5]), "\nThe fullest tables, before any job")
+    print_table(map(vars, found.tables[:5]), "\nThe fullest tables, with one job")

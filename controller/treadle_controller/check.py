@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from treadle_controller.controller import Controller
 from treadle_controller.entries import CloneSession, Entry, MulticastGroup
 from treadle_controller.fabric import Fabric, analysis
 from treadle_controller.fabric.model import INT_HEADROOM_BYTES
+from treadle_controller.jobs import full_roster
 from treadle_controller.mechanisms import MECHANISMS
-from treadle_controller.plan import plan
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
 from treadle_core.profiles import Profile
@@ -18,7 +19,7 @@ _GROUPS, _NODES = "multicast groups", "multicast nodes"
 
 @dataclass(frozen=True)
 class TableUse:
-    """A table on the switch that fills it most, before any job."""
+    """A table on the switch that fills it most, with one job."""
 
     table: str
     switch: str
@@ -88,7 +89,9 @@ def check(fabric: Fabric, profile: Profile, schema: Schema) -> Findings:
 def _table_use(state: State, schema: Schema) -> list[TableUse]:
     limits = {name: table.size for name, table in schema.tables.items()}
     limits |= {_GROUPS: state.profile.max_groups, _NODES: state.profile.max_group_nodes}
-    parts = plan(state).parts.values()
+    # Some mechanisms plan nothing until there is a job, so have one that reaches every leaf.
+    members = {each.switch: each for each in state.fabric.endpoints.values()}.values()
+    parts = Controller(state, schema, rosters=[full_roster("check", members)]).plan.parts.values()
     counted: dict[int, Counter[str]] = {}  # many switches share one tuple
     fullest: dict[str, TableUse] = {}
     for switch in state.fabric.switches:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from treadle_controller.fabric import Endpoint, Fabric
@@ -103,6 +103,12 @@ def admit(roster: Roster | None, request: Application, epoch: int) -> Roster:
             )
     seat = Seat(request.endpoint.name, request.ticket, epoch)
     return replace(roster, seats={**roster.seats, rank: seat})
+
+
+def full_roster(name: str, endpoints: Iterable[Endpoint]) -> Roster:
+    """Return a roster with these endpoints as its ranks, for planning with no live hosts."""
+    seats = {rank: Seat(endpoint.name, "", 1) for rank, endpoint in enumerate(endpoints)}
+    return Roster(name, len(seats), {}, seats)
 
 
 def grant(

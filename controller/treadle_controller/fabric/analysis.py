@@ -52,7 +52,7 @@ def single_points_of_failure(fabric: Fabric) -> list[str]:
         return sum(not leaves.isdisjoint(part) for part in rest) > 1
 
     found = [f"switch {name}" for name in nx.articulation_points(graph) if parts_hosts([name], [])]
-    for a, b in nx.bridges(graph):
+    for a, b in map(sorted, nx.bridges(graph)):
         if cables[frozenset((a, b))] == 1 and parts_hosts([], [(a, b)]):
             found.append(f"link {a} - {b}")
     return sorted(found)

@@ -89,7 +89,7 @@ class LinkSpec(Section):
     def _short_form(cls, value: Any) -> Any:
         value = {"ends": value} if isinstance(value, list | tuple | str) else value
         ends = value.get("ends") if isinstance(value, dict) else None
-        if ends is not None and (isinstance(ends, str) or len(ends) != 2):
+        if ends is not None and not (isinstance(ends, list | tuple) and len(ends) == 2):
             raise ValueError(f"a link has two ends, as in [h1, leaf1], but found {ends!r}")
         return value
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from treadle_controller.entries import Entry, entry, group
-from treadle_controller.fabric import Endpoint
+from treadle_controller.fabric import Endpoint, Fabric
 from treadle_controller.state import Mechanism, Planned, State
 from treadle_controller.trees import Tree, find_trees
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Grant, Job
+from treadle_core.profiles import EMBEDDED
 from treadle_core.wire.aggregation import SLOTS_OPTION, AggregationGrant, frame_bytes
 
 GROUPS = range(16, 528)
@@ -53,6 +54,12 @@ class Aggregation(Mechanism):
             yield from ((name, tuple(_entries(job, lease))) for name, lease in leases.items())
             if not leases:
                 yield from _admit_to_direct_frames(state, job)
+
+    def obstacle(self, fabric: Fabric) -> str | None:
+        state, endpoints = State(fabric, EMBEDDED), fabric.endpoints.values()
+        if fabric.irregularity and not find_trees(state, endpoints, limit=1, turn=0):
+            return "no switch is near enough to every leaf, so a job that spans them sums on hosts"
+        return None
 
     def grant(self, state: State, job: Job) -> Grant:
         endpoints = [state.fabric.endpoint_by_id[member] for member in job.members]

@@ -1,0 +1,199 @@
+"""The controller's decisions about links, jobs and changes, and what it remembers of them."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from treadle_controller.controller import Controller, OutageError
+from treadle_controller.entries import Masked, entry
+from treadle_controller.fabric import End, build_fabric, leaf_spine
+from treadle_controller.fabric.numbering import numbering_of
+from treadle_controller.jobs import Application, NotFoundError
+from treadle_controller.lldp import lldp_frame
+from treadle_controller.mechanisms import MECHANISMS
+from treadle_controller.mechanisms.liveness import LinkReport, link_report_frame
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_controller.store import StoreError, sqlite
+from treadle_controller.store.snapshot import Snapshots
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import EMBEDDED
+from treadle_core.program import treadle_program
+
+FABRIC = build_fabric(leaf_spine())
+SCHEMA = Schema(treadle_program().p4info)
+[LINK] = FABRIC.links_between("leaf1", "spine1")
+SECOND = 10**9
+
+
+@pytest.fixture
+def controller():
+    return Controller(State(FABRIC, EMBEDDED), SCHEMA)
+
+
+def report(controller, now_ns, end=LINK.a, no_carrier=0, silent=0):
+    frame = link_report_frame(LinkReport(no_carrier << end.port, silent << end.port))
+    return controller.on_packet(end.node, 0, frame, now_ns)
+
+
+def join(controller, hosts, name="job", ticket="first"):
+    for rank, host in enumerate(hosts):
+        controller.join(Application(name, rank, len(hosts), FABRIC.endpoint(host), ticket))
+    return controller.roster(name).job
+
+
+def test_a_late_probe_causes_no_write_and_a_lasting_silence_does(controller):
+    assert report(controller, 0, silent=1) == report(controller, 1000) == []
+    assert controller.deadline_ns is None
+    report(controller, SECOND, silent=1)
+    assert controller.deadline_ns == SECOND + EMBEDDED.silence_hold_ns
+    assert controller.on_timer(controller.deadline_ns)
+    assert controller.state.down == {LINK}
+
+
+def test_a_link_is_down_until_both_ends_say_otherwise(controller):
+    for end in (LINK.a, LINK.b):
+        report(controller, 0, end, no_carrier=1)
+    report(controller, SECOND, LINK.a)
+    assert controller.deadline_ns is None
+    report(controller, SECOND, LINK.b)
+    controller.on_timer(controller.deadline_ns)
+    assert not controller.state.down
+
+
+def test_a_flapping_link_is_held_down_for_longer_each_time_until_it_has_behaved(controller):
+    now_ns, holds_ns = 0, []
+    for pause_ns in (0, 0, 0, 0, 300 * SECOND):
+        now_ns += pause_ns
+        assert report(controller, now_ns, no_carrier=1)
+        assert report(controller, now_ns) == []
+        holds_ns.append(controller.deadline_ns - now_ns)
+        controller.on_timer(now_ns := controller.deadline_ns)
+    brief_ns = 3 * EMBEDDED.probe_period_ns
+    assert holds_ns == [brief_ns, SECOND, 2 * SECOND, 4 * SECOND, brief_ns]
+
+
+def test_a_miswired_link_is_named_and_routed_around(controller):
+    assert controller.on_packet(*LINK.a, lldp_frame(LINK.b), 0) == []
+    assert controller.on_packet(*LINK.a, lldp_frame(End("spine2", 1)), 0)
+    assert controller.links.reason(LINK) == "miswired: leaf1:3 leads to spine2:1"
+
+
+def test_a_change_that_cuts_hosts_off_names_them_and_changes_nothing(controller):
+    controller.drain("spine1")
+    state = controller.state
+    with pytest.raises(OutageError, match=r"draining leaf2 would cut off h3, h4; .*--allow-outage"):
+        controller.drain("leaf2")
+    with pytest.raises(OutageError, match="h3, h4, h5, h6, h7, h8"):
+        controller.drain("spine2")
+    with pytest.raises(OutageError, match="cut off h7, h8"):
+        controller.apply(build_fabric(leaf_spine(leaves=3), numbering_of(FABRIC)), 0)
+    assert controller.state is state
+
+
+def test_a_job_forms_with_its_last_rank_and_leaves_no_entry_behind(controller):
+    before = controller.plan.entries("leaf1")
+    assert controller.join(Application("job", 1, 2, FABRIC.endpoint("h8"))) == []
+    assert controller.roster("job").missing == [0]
+    assert controller.join(Application("job", 0, 2, FABRIC.endpoint("h1")))
+    assert controller.roster("job").job.members == (1, 98)
+    assert controller.leave("job", 0) == []
+    assert controller.leave("job", 1)
+    assert controller.plan.entries("leaf1") == before
+
+
+def test_a_repeated_request_keeps_the_epoch_and_a_new_process_moves_it(controller):
+    first = join(controller, ["h1", "h8"])
+    assert join(controller, ["h1", "h8"]) == first
+    controller.join(Application("job", 1, 2, FABRIC.endpoint("h8"), "second"))
+    second = controller.roster("job").job
+    assert second.epoch > first.epoch
+    assert (second.joined[0], second.joined[1] > first.joined[1]) == (first.joined[0], True)
+    with pytest.raises(NotFoundError, match="another process"):
+        controller.roster("job").seat(1, "first")
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "world_size", "host", "message"),
+    [
+        ("job", 1, 3, "h2", "has world_size 2, but rank 1 asks for 3"),
+        ("job", 2, 2, "h2", "rank must be from 0 to 1"),
+        ("job", 1, 2, "h1", "h1 is already rank 0"),
+        ("a/b", 0, 1, "h2", "not a job name"),
+    ],
+)
+def test_a_bad_request_for_a_rank_says_why(controller, name, rank, world_size, host, message):
+    join(controller, ["h1", "h8"])
+    with pytest.raises(TreadleError, match=message):
+        controller.join(Application(name, rank, world_size, FABRIC.endpoint(host)))
+
+
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (entry("rotes", {}, "unreachable"), "no table 'rotes'; did you mean 'routes'"),
+        (entry("routes", {}, "to_host", port=1), r"to_host takes \(port, mac\)"),
+        (entry("routes", {}, "to_host", port=512, mac=0), "port=512 does not fit in 9 bits"),
+        (entry("routes", {"destination": Masked(0, 1)}, "unreachable"), "no lpm match"),
+    ],
+)
+def test_an_entry_that_misfits_the_program_says_how(item, message):
+    with pytest.raises(TreadleError, match=message):
+        SCHEMA.encode(item)
+
+
+def restored(path, fabric=FABRIC, change=lambda controller: None):
+    with closing(sqlite.SqliteStore(path)) as store:
+        store.lead()
+        snapshots = Snapshots(store)
+        controller = snapshots.restore(fabric, EMBEDDED, SCHEMA, MECHANISMS, 0)
+        change(controller)
+        snapshots.saver(controller)()
+        return controller
+
+
+def test_a_restored_controller_has_the_same_jobs_ids_and_plan(tmp_path):
+    def change(controller):
+        grown = build_fabric(leaf_spine(leaves=5), numbering_of(FABRIC))
+        controller.apply(grown, 0)
+        controller.drain("spine1")
+        join(controller, ["h1", "h3", "h8"])
+        join(controller, ["h2"], "ended")
+        controller.end_job("ended")
+
+    before = restored(tmp_path / "state.db", change=change)
+    after = restored(tmp_path / "state.db")
+    assert (after.rosters, after.epoch) == (before.rosters, before.epoch)
+    assert after.state.fabric.endpoints == before.state.fabric.endpoints
+    for name in before.state.fabric.switches:
+        assert after.plan.entries(name) == before.plan.entries(name)
+
+
+def test_an_edited_fabric_file_overrides_the_saved_one(tmp_path):
+    restored(tmp_path / "state.db", change=lambda controller: join(controller, ["h1", "h8"]))
+    after = restored(tmp_path / "state.db", build_fabric(leaf_spine(leaves=3)))
+    assert (len(after.state.fabric.hosts), after.rosters) == (6, {})
+
+
+def test_an_older_file_is_migrated_whole_and_a_newer_one_is_refused(tmp_path, monkeypatch):
+    path = tmp_path / "state.db"
+    restored(path, change=lambda controller: join(controller, ["h1", "h8"]))
+    with monkeypatch.context() as later:
+        later.setattr(sqlite, "MIGRATIONS", (*sqlite.MIGRATIONS, "CREATE TABLE more (x);"))
+        assert "job" in restored(path).rosters
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT count(*) FROM more").fetchone() == (0,)
+    with pytest.raises(StoreError, match="schema version 2"):
+        restored(path)
+
+
+def test_a_second_controller_or_a_foreign_file_is_refused(tmp_path):
+    with closing(sqlite.SqliteStore(tmp_path / "state.db")) as first:
+        first.lead()
+        with pytest.raises(StoreError, match="another controller"):
+            restored(tmp_path / "state.db")
+    (tmp_path / "notes.txt").write_text("not a database, but precious " * 10)
+    with pytest.raises(StoreError, match="not a database"):
+        restored(tmp_path / "notes.txt")
+    assert (tmp_path / "notes.txt").read_text().startswith("not a database")

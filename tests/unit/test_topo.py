@@ -1,0 +1,182 @@
+"""`treadle topo`, and the importers behind every command that takes a fabric file."""
+
+import json
+import re
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from typer.testing import CliRunner
+
+from treadle_cli.main import app
+from treadle_controller.check import check as examine
+from treadle_controller.fabric import load_fabric
+from treadle_controller.schema import Schema
+from treadle_core.errors import TreadleError
+from treadle_core.paths import TOPOLOGIES
+from treadle_core.profiles import BMV2
+from treadle_core.program import treadle_program
+
+TUTORIAL = """{
+\t"hosts": {"a": {"ip": "10.0.1.1/24", "mac": "08:00:00:00:01:11", "commands": ["touch ran"]},
+\t          "b": {"ip": "10.0.1.2/24"}},
+\t"switches": {"x": {"runtime_json": "x.json"}, "y": {}},
+\t"links": [["a", "x-p2"], ["y-p1", "b"],
+\t          ["x-p5", "y-p3", 2, 0.5]]
+}"""
+P4APP = """{"p4_src": "x.p4", "exec_scripts": [{"cmd": "touch ran"}], "topology": {
+  "default": {"bw": 10}, "hosts": {"a": {}, "b": {}}, "switches": {"x": {}, "y": {}},
+  "links": [["a", "x"], ["b", "y"],
+            ["x", "y", {"bw": 0.5, "delay": "2ms", "port1": 5, "port2": 3, "loss": 1}]]}}"""
+CONTAINERLAB = """name: pair
+topology:
+  defaults: {kind: linux}
+  nodes:
+    x: {kind: arista_ceos}
+    y: {kind: nokia_srlinux}
+    a: {exec: [touch ran]}
+    b:
+  links:
+    - endpoints: ["a:eth1", "x:eth1"]
+    - endpoints: ["b:eth1", "y:e1-1"]
+    - endpoints: [{node: x, interface: eth5}, {node: y, interface: e1-3}]
+    - endpoints: ["x:eth9", "host:tap0"]
+"""
+HPCC = """4 2 3
+1 2
+0 1 100Gbps 0.001ms 0
+3 2 100 Gbps 1000ns 0
+1 2 0.5Mbps 2ms 0.01
+1 9 25Gbps 0.001ms 0
+
+The first line counts nodes, switches and links.
+"""
+
+
+def treadle(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(text):
+        (tmp_path / "fabric").write_text(text)
+        return tmp_path / "fabric"
+
+    return write
+
+
+def check(path):
+    return json.loads(treadle("topo", "check", path, "--json"))
+
+
+@pytest.mark.parametrize(
+    ("text", "trunk", "ignored"),
+    [
+        (TUTORIAL, ("x:5 - y:3", 500_000, 2_000_000), "a host's commands"),
+        (P4APP, ("x:5 - y:3", 500_000, 2_000_000), "exec_scripts"),
+        (CONTAINERLAB, ("x:5 - y:3", 100 * 10**9, 1000), "a node's exec, a link to the outside"),
+        (HPCC, ("s1:2 - s2:2", 500_000, 2_000_000), "error rate, all from line 6 on"),
+    ],
+    ids=["tutorial", "p4app", "containerlab", "hpcc"],
+)
+@pytest.mark.parametrize("windows", [False, True])
+def test_a_foreign_file_is_read_and_its_commands_are_not_run(file, text, trunk, ignored, windows):
+    path = file("\ufeff" + text.replace("\n", "\r\n") if windows else text)
+    fabric = load_fabric(path)
+    assert (len(fabric.hosts), len(fabric.switches), len(fabric.links)) == (2, 2, 3)
+    assert (str(fabric.links[2]), *fabric.links[2][2:]) == trunk
+    assert ignored in fabric.notes[-1]
+    assert not path.with_name("ran").exists()
+    converted = load_fabric(file(treadle("topo", "import", path)))
+    assert (converted.links, converted.endpoints) == (fabric.links, fabric.endpoints)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TUTORIAL.replace("y-p3", "z-p3"), r":6: links\[2\]: no switch or host is named 'z'"),
+        (TUTORIAL.replace("10.0.1.2/24", "ten"), ":3: hosts.b: .*not an IPv4 address"),
+        (P4APP.replace('"2ms"', '"soon"'), r":4: topology.links\[2\]: 'soon' is not a duration"),
+        (CONTAINERLAB.replace("b:eth1", "b"), r":11: topology.links\[1\]: 'b' should be NODE:"),
+        (HPCC.replace("3 2 100", "7 2 100"), ":4: there is no node 7"),
+        (HPCC.replace("0 1 100G", "0 3 100G"), ":3: this joins two hosts"),
+        (HPCC[:30], ":3: the file ends before"),
+    ],
+)
+def test_a_fault_in_a_foreign_file_is_placed_in_that_file(file, text, message):
+    with pytest.raises(TreadleError, match=message):
+        load_fabric(file(text))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hosts", "switches", "links", "ratios", "bisection_gbps"),
+    [
+        ("leaf-spine", 8, 6, 16, {"1": 1}, 400),
+        (
+            "leaf-spine --hosts-per-leaf 8 --parallel-links 2 --oversubscription 4:1",
+            32,
+            6,
+            48,
+            {"1": 4},
+            400,
+        ),
+        ("fat-tree -k 4", 16, 20, 48, {"1": 1, "2": 1}, 800),
+        ("fat-tree -k 4 --cores-per-spine 1", 16, 18, 40, {"1": 1, "2": 2}, 400),
+        ("multi-rail", 4, 6, 16, {"1": 1}, 400),
+        ("single --hosts-per-leaf 6", 6, 1, 6, {}, 300),
+        ("back-to-back", 4, 2, 5, {"1": 2}, 100),
+    ],
+)
+def test_each_kind_of_fabric_has_the_size_and_capacity_worked_out_on_paper(
+    file, arguments, hosts, switches, links, ratios, bisection_gbps
+):
+    found = check(file(treadle("topo", "new", *arguments.split())))
+    assert (found["hosts"], found["switches"], found["links"]) == (hosts, switches, links)
+    assert (found["oversubscription"], found["bisection_bps"]) == (ratios, bisection_gbps * 10**9)
+    assert (found["pfc_cycle"], found["unavailable"]) == ([], {})
+
+
+def chain(length, ring=False):
+    links = [[f"h{n}", f"s{n}"] for n in range(length)]
+    links += [[f"s{n}", f"s{(n + 1) % length}"] for n in range(length - (not ring))]
+    names = {kind: [f"{kind[0]}{n}" for n in range(length)] for kind in ("hosts", "switches")}
+    return json.dumps({**names, "links": links})
+
+
+def test_a_ring_can_deadlock_and_says_why_it_has_no_multicast(file):
+    found = check(file(chain(5, ring=True)))
+    assert sorted(found["pfc_cycle"]) == ["s0", "s1", "s2", "s3", "s4"]
+    assert "both in tier 1" in found["unavailable"]["multicast"]
+    assert (found["single_points_of_failure"], found["bisection_bps"]) == ([], 200 * 10**9)
+
+
+def test_a_chain_names_its_single_points_of_failure(file):
+    weak = check(file(chain(3)))["single_points_of_failure"]
+    assert weak == ["link s0 - s1", "link s1 - s2", "switch s1"]
+    assert "aggregation" in check(file(chain(12)))["unavailable"]
+
+
+def test_a_fabric_too_large_for_a_target_has_a_problem_that_names_the_table():
+    fabric, schema = load_fabric(TOPOLOGIES / "leaf-spine.yaml"), Schema(treadle_program().p4info)
+    assert examine(fabric, BMV2, schema).problems == []
+    [problem] = examine(fabric, replace(BMV2, max_groups=3), schema).problems
+    assert re.fullmatch(r"\w+ needs \d+ entries in multicast groups, and bmv2 allows 3", problem)
+
+
+def test_new_never_overwrites_a_file(file):
+    path = file("precious")
+    with pytest.raises(TreadleError, match="exists"):
+        treadle("topo", "new", "-o", path)
+    assert path.read_text() == "precious"
+
+
+def test_a_drawing_has_every_node_and_cable_and_keeps_the_name_as_text(file):
+    text = (TOPOLOGIES / "leaf-spine.yaml").read_text().replace("name: leaf-spine", "name: <b>&")
+    svg = ElementTree.fromstring(treadle("topo", "draw", file(text)))
+    labels = [each.text for each in svg.findall("{*}text")]
+    assert labels[0].startswith("<b>&: 8 hosts")
+    assert {"h1", "h8", "leaf4", "spine2"} < set(labels)
+    assert len(svg.findall("{*}path/{*}title")) == 16
