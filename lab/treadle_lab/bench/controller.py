@@ -1,0 +1,146 @@
+"""The controller: how fast it decides, how fast the switches confirm, and how large it can plan."""
+
+import multiprocessing
+import random
+import resource
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from treadle_controller.controller import Controller
+from treadle_controller.fabric import Fabric, FabricSpec, Link, build_fabric, leaf_spine
+from treadle_controller.fabric.spec import Shape
+from treadle_controller.jobs import full_roster
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import EMBEDDED
+from treadle_core.program import treadle_program
+from treadle_lab.bench import Result, at_least, at_most
+from treadle_lab.bench.reactions import react_to_each_link
+from treadle_lab.live.lab import Lab
+from treadle_lab.live.launch import start_lab
+
+_CONFIRMED_EVENTS = 100
+_BASELINE_RUNS = 20
+_PATIENCE_S = 60
+
+
+def decide() -> Result:
+    """Fail each link of 1,024 endpoints in a running controller, beside a full recomputation."""
+    fabric = build_fabric(leaf_spine(spines=32, leaves=32, hosts_per_leaf=32))
+    measured = react_to_each_link(fabric)
+    decide_us = [each / 1e3 for each in measured.decide_ns]
+    baseline_us = [_networkx_us(fabric, link) for link in _fabric_links(fabric)[:_BASELINE_RUNS]]
+    p99_us = float(np.percentile(decide_us, 99))
+    return Result(
+        [
+            at_most("link event to encoded updates, p99", p99_us, 100, "us"),
+            at_least("against the fastest networkx run", min(baseline_us) / p99_us, 100, "times"),
+            at_most("ready for the next event, the slowest", max(measured.ready_s), 1, "s"),
+        ],
+        {
+            "32 spines, 32 leaves, 1,024 endpoints": [
+                _spread("link event to encoded updates, us", decide_us),
+                _spread("a second event at once, us", [each / 1e3 for each in measured.hasty_ns]),
+                _spread("networkx: next hops only, us", baseline_us),
+                _spread("ready for the next event, s", measured.ready_s),
+            ]
+        },
+    )
+
+
+def confirm() -> Result:
+    """Cut links of a lab of 64 embedded switches, and read the controller's own timing."""
+    # Probes would only take the processor from the switches' servers; carrier finds these cuts.
+    spec = leaf_spine(spines=4, leaves=60, hosts_per_leaf=1, controller={"probe_period": "200 ms"})
+    fabric = build_fabric(spec)
+    reactions = []
+    with (
+        tempfile.TemporaryDirectory(prefix="treadle-") as folder,
+        start_lab(fabric, folder=Path(folder)) as lab,
+    ):
+        for link in random.Random(1).sample(_fabric_links(fabric), _CONFIRMED_EVENTS):
+            reactions.append(_flip(lab, link, up=False))
+            _flip(lab, link, up=True)
+    total_ms = [(each["decide_ns"] + each["write_ns"]) / 1e6 for each in reactions]
+    rows = [
+        _spread("link report to every switch confirmed, ms", total_ms),
+        _spread("switches written", [each["switches"] for each in reactions]),
+        _spread("updates", [each["updates"] for each in reactions]),
+    ]
+    p99 = at_most("every switch confirmed, p99", float(np.percentile(total_ms, 99)), 50, "ms")
+    return Result([p99], {"4 spines and 60 leaves, live": rows})
+
+
+def plan() -> Result:
+    """Plan a fat-tree of 50,176 endpoints, in a process of its own so that its memory shows."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        row = pool.submit(_plan_at_scale).result()
+    targets = [
+        at_most("a full plan for 50,000 endpoints", row["seconds"], 20, "s"),
+        at_most("its peak memory", row["peak MiB"] / 1024, 2, "GiB"),
+    ]
+    return Result(targets, {"From the fabric's description to every entry, with one job": [row]})
+
+
+PARTS: dict[str, Callable[[], Result]] = {"decide": decide, "confirm": confirm, "plan": plan}
+
+
+def _plan_at_scale() -> dict[str, Any]:
+    schema = Schema(treadle_program().p4info)
+    sizes = dict.fromkeys(("hosts_per_leaf", "leaves", "spines", "cores_per_spine"), 32)
+    started_s = time.monotonic()
+    fabric = build_fabric(FabricSpec(generate=Shape(kind="fat-tree", pods=49, **sizes)))
+    # With a job on every leaf, multicast and aggregation plan their parts too.
+    roster = full_roster(
+        "bench", {each.switch: each for each in fabric.endpoints.values()}.values()
+    )
+    controller = Controller(State(fabric, EMBEDDED), schema, rosters=[roster])
+    return {
+        "seconds": time.monotonic() - started_s,
+        "peak MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "endpoints": len(fabric.endpoints),
+        "switches": len(fabric.switches),
+        "entries": sum(
+            len(each) for part in controller.plan.parts.values() for each in part.values()
+        ),
+    }
+
+
+def _networkx_us(fabric: Fabric, dead: Link) -> float:
+    """Time the least that a recomputation must do: each switch's next hops to each leaf."""
+    graph = nx.Graph((link.a.node, link.b.node) for link in _fabric_links(fabric))
+    started_ns = time.perf_counter_ns()
+    graph.remove_edge(dead.a.node, dead.b.node)
+    for leaf in fabric.leaves:
+        nx.predecessor(graph, leaf.name)
+    return (time.perf_counter_ns() - started_ns) / 1e3
+
+
+def _flip(lab: Lab, link: Link, *, up: bool) -> Any:
+    """Cut or mend a link, and return the controller's reaction once it is ready for another."""
+    lab.set_link(str(link.a), str(link.b), up=up)
+    cause, deadline_s = f"{link} {'up' if up else 'down'}", time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline_s:
+        time.sleep(0.1)  # first, so that asking does not slow the reaction
+        status = lab.client.get("status")
+        found = [each for each in status["reactions"] if each["cause"] == cause]
+        if found and status["prepared"]:
+            return found[-1]
+    raise TreadleError(f"the controller did not answer `{cause}` within {_PATIENCE_S} s")
+
+
+def _fabric_links(fabric: Fabric) -> list[Link]:
+    return [link for link in fabric.links if link.a.node in fabric.switches]
+
+
+def _spread(name: str, values: Iterable[float]) -> dict[str, Any]:
+    median, p99, most = np.percentile(samples := list(values), [50, 99, 100])
+    return {"measure": name, "samples": len(samples), "median": median, "p99": p99, "max": most}

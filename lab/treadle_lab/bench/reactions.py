@@ -1,0 +1,91 @@
+"""Feeds link reports to a running controller service whose switches are not there."""
+
+import asyncio
+import copy
+import gc
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from treadle_controller.controller import Controller
+from treadle_controller.fabric import Fabric, Link
+from treadle_controller.live.connection import Target
+from treadle_controller.live.service import Service
+from treadle_controller.mechanisms.liveness import LinkReport, link_report_frame
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_controller.store.snapshot import Snapshots
+from treadle_controller.store.sqlite import SqliteStore
+from treadle_core.profiles import EMBEDDED
+from treadle_core.program import treadle_program
+
+_FULL_CYCLES = 10
+
+
+@dataclass
+class Reactions:
+    """Times as the service itself records them."""
+
+    decide_ns: list[int] = field(default_factory=list)
+    hasty_ns: list[int] = field(default_factory=list)
+    """For an event that comes before the controller is ready for it."""
+    ready_s: list[float] = field(default_factory=list)
+
+
+def react_to_each_link(fabric: Fabric) -> Reactions:
+    """Fail every link between switches in turn, each time from the healthy fabric."""
+    with (
+        tempfile.TemporaryDirectory(prefix="treadle-") as folder,
+        closing(SqliteStore(Path(folder) / "state.db")) as store,
+    ):
+        store.lead()
+        program = treadle_program()
+        controller = Controller(State(fabric, EMBEDDED), Schema(program.p4info))
+
+        def nowhere(_: Fabric, name: str) -> Target:
+            return Target(name, f"unix:{folder}/{name}.sock")
+
+        gc.freeze()  # as `treadle serve` does
+        return asyncio.run(_measure(Service(controller, program, nowhere, Snapshots(store))))
+
+
+async def _measure(service: Service) -> Reactions:
+    running = asyncio.create_task(service.run())
+    await service.prepared.wait()
+    healthy, found = service.controller, Reactions()
+    fabric = healthy.state.fabric
+    links = [link for link in fabric.links if link.a.node in fabric.switches]
+
+    def start_over() -> None:
+        """Waiting for each link to recover, and for new answers, would take half an hour."""
+        service.controller = copy.copy(healthy)
+        service.controller.links = copy.deepcopy(healthy.links, {id(fabric): fabric})
+
+    for link in links:
+        start_over()
+        found.decide_ns.append(await _fail(service, link))
+        while service.controller.deadline_ns is not None:  # the other mechanisms follow
+            await asyncio.sleep(0.001)
+    for link in links[:: len(links) // _FULL_CYCLES]:
+        start_over()
+        started_s = time.monotonic()
+        await _fail(service, link)
+        await service.prepared.wait()
+        found.ready_s.append(time.monotonic() - started_s)
+        start_over()
+        await _fail(service, link)
+        found.hasty_ns.append(await _fail(service, links[-1]))
+    running.cancel()
+    await asyncio.wait([running])
+    return found
+
+
+async def _fail(service: Service, link: Link) -> int:
+    frame = link_report_frame(LinkReport(no_carrier=1 << link.a.port, silent=0))
+    count = service.timings.count
+    service.on_packet(link.a.node, 0, frame)
+    while service.timings.count == count:
+        await asyncio.sleep(0)
+    return service.timings.latest[-1].decide_ns
