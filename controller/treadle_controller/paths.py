@@ -12,17 +12,16 @@ from functools import lru_cache
 from treadle_controller.fabric import Fabric, Link, Switch
 
 Peers = frozenset[tuple[str, int]]
-"""A switch's usable neighbours, each with the total rate to it."""
+"""A switch's neighbours over live links, each with the total rate to it."""
 
 
 @dataclass(eq=False)
 class Twins:
-    """A class of twins. If one is cabled to a switch, all are, and to all of that switch's twins."""
+    """A class of twins. If one is cabled to a switch, all are, and to all of its twins too."""
 
     members: list[Switch]
-    drained: bool
     rates_bps: dict["Twins", int] = field(default_factory=dict)
-    """From one member to one member of each neighbouring class."""
+    """From one member to one member of each neighbouring class that is not drained."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,21 +49,22 @@ def find_paths(fabric: Fabric, down: frozenset[Link], drained: frozenset[str]) -
     """Return the paths that avoid the dead links, and enter no drained switch."""
     peers = dict(_healthy_peers(fabric))
     touched = {end.node for link in down for end in (link.a, link.b) if end.node in peers}
-    touched |= {port.peer.node for name in drained for port in fabric.switches[name].fabric_ports}
     for name in touched:
-        peers[name] = _peers(fabric.switches[name], down, drained)
+        peers[name] = _peers(fabric.switches[name], down)
 
     found: dict[tuple[Peers, bool, bool], Twins] = {}
     class_of = {}
     for name, switch in fabric.switches.items():
         key = peers[name], switch.tier == 1, name in drained
         if key not in found:
-            found[key] = Twins([], name in drained)
+            found[key] = Twins([])
         class_of[name] = found[key]
         found[key].members.append(switch)
     senders: dict[Twins, list[Twins]] = {twins: [] for twins in found.values()}
     for (neighbours, _, _), twins in found.items():
-        twins.rates_bps = {class_of[name]: rate_bps for name, rate_bps in sorted(neighbours)}
+        twins.rates_bps = {
+            class_of[name]: rate_bps for name, rate_bps in sorted(neighbours) if name not in drained
+        }
         for peer in twins.rates_bps:
             senders[peer].append(twins)
     leaves = [twins for twins in senders if twins.members[0].tier == 1]
@@ -104,13 +104,13 @@ def _way(source: Twins, nearer: list[Twins], ways: Mapping[Twins, Way]) -> Way:
 @lru_cache(maxsize=2)
 def _healthy_peers(fabric: Fabric) -> Mapping[str, Peers]:
     shared: dict[Peers, Peers] = {}  # one object for equal sets makes comparing them instant
-    found = ((name, _peers(switch, (), ())) for name, switch in fabric.switches.items())
+    found = ((name, _peers(switch, ())) for name, switch in fabric.switches.items())
     return {name: shared.setdefault(peers, peers) for name, peers in found}
 
 
-def _peers(switch: Switch, down: Container[Link], drained: Container[str]) -> Peers:
+def _peers(switch: Switch, down: Container[Link]) -> Peers:
     rates: dict[str, int] = {}
     for _, link, (peer, _), _ in switch.fabric_ports:
-        if link not in down and peer not in drained:
+        if link not in down:
             rates[peer] = rates.get(peer, 0) + link.rate_bps
     return frozenset(rates.items())

@@ -169,7 +169,7 @@ def _encode_match(field: p4i.MatchField, value: Match, target: p4r.FieldMatch) -
         case _:
             kind = _Kind.MatchType.Name(field.match_type).lower()
             raise TreadleError(
-                f"{value} is no {kind} match for {field.name}; leave out a key that matches anything"
+                f"{value} is no {kind} match for {field.name}; to match all, leave the key out"
             )
 
 

@@ -20,7 +20,7 @@ NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,62}"
 def _name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError(
-            f"{name!r} is not a name: start with a letter, then use up to 62 letters, digits, - or _"
+            f"{name!r} is not a name: use a letter, then up to 62 letters, digits, - or _"
         )
     return name
 

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import random
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -14,7 +14,7 @@ import grpc
 
 from treadle_controller.controller import Controller
 from treadle_controller.fabric import End
-from treadle_controller.live.connection import Connection, Target
+from treadle_controller.live.connection import Connection, OutbidError, Target
 from treadle_controller.lldp import lldp_frame
 from treadle_controller.mechanisms.liveness import event_frame
 from treadle_controller.plan import Plan
@@ -37,6 +37,7 @@ class Hooks:
 
     on_packet: Callable[[str, int, bytes], None]
     on_reset: Callable[[], None]
+    still_leading: Callable[[], Awaitable[bool]]
     version: Callable[[], int]
     """Counts the plans so far. A batch belongs to the version that it leads to."""
     settled: Callable[[], bool]
@@ -95,7 +96,7 @@ class Agent:
             try:
                 await self._serve(connection)
             except* (grpc.RpcError, TreadleError, asyncio.InvalidStateError) as errors:
-                self._note(errors.exceptions[0])
+                failure = errors.exceptions[0]
             finally:
                 self.connection = None
                 while not self._batches.empty():
@@ -103,7 +104,19 @@ class Agent:
                 for done in list(self._waiting):
                     self._finish(done)
                 await connection.close()
-            await asyncio.sleep(_RETRY_S)
+            if isinstance(failure, OutbidError) and await self._may_outbid(failure):
+                self._election_id = failure.election_id + 1
+            else:
+                self._note(failure)
+                await asyncio.sleep(_RETRY_S)
+
+    async def _may_outbid(self, outbid: OutbidError) -> bool:
+        """A new leader takes a switch at once. Later, a person at a shell may keep it until done.
+
+        A deposed leader must never win a switch back, so the store has the last word.
+        """
+        patient = outbid.present and self._synced_version >= 0
+        return not patient and await self._hooks.still_leading()
 
     async def _serve(self, connection: Connection) -> None:
         await connection.arbitrate()

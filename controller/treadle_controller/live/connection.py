@@ -32,6 +32,14 @@ class SwitchError(TreadleError):
     """A switch refused something, or could not be reached."""
 
 
+class OutbidError(SwitchError):
+    """The switch has seen a higher election id. Its holder is `present`, or has left."""
+
+    def __init__(self, switch: str, election_id: int, present: bool) -> None:
+        super().__init__(f"{switch} follows another controller, with election id {election_id}")
+        self.election_id, self.present = election_id, present
+
+
 @dataclass(frozen=True)
 class Tls:
     """PEM files: the authority that signed the switches' certificates, and the controller's own."""
@@ -62,7 +70,7 @@ class Connection:
         self._raw_read = self._channel.unary_stream("/p4.v1.P4Runtime/Read")
         self._who: dict[str, Any] = {
             "device_id": target.device_id,
-            "election_id": {"low": election_id},
+            "election_id": dict(zip(("high", "low"), divmod(election_id, 1 << 64), strict=True)),
         }
         self._write_header = p4r.WriteRequest(**self._who).SerializeToString()
         self._stream: Any = None
@@ -160,10 +168,8 @@ class Connection:
             raise SwitchError(f"{self.target.name} closed its stream")
         if message.HasField("arbitration") and message.arbitration.status.code != rpc_code.OK:
             theirs = message.arbitration.election_id
-            raise SwitchError(
-                f"{self.target.name} follows a controller with the higher election id "
-                f"{theirs.high << 64 | theirs.low}"
-            )
+            present = message.arbitration.status.code == rpc_code.ALREADY_EXISTS
+            raise OutbidError(self.target.name, theirs.high << 64 | theirs.low, present)
         return message
 
 

@@ -193,6 +193,7 @@ class Service:
         hooks = Hooks(
             self.on_packet,
             self._on_reset,
+            self._still_leading,
             lambda: self._dispatcher.version,
             self._dispatcher.settled,
         )
@@ -202,6 +203,13 @@ class Service:
                 self.agents[name] = agent
                 self._agent_tasks[name] = self._tasks.create_task(agent.run())
             self.agents[name].poke()
+
+    async def _still_leading(self) -> bool:
+        try:
+            await asyncio.wrap_future(self._saver.submit(self.store.commit, {}))
+        except TreadleError:
+            return False
+        return True
 
     def _on_reset(self) -> None:
         if self.controller.state.jobs:

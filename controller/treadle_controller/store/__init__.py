@@ -26,7 +26,7 @@ class Store(Protocol):
         """Return everything."""
 
     def commit(self, changes: Mapping[str, str | None]) -> None:
-        """Save changes durably. None removes a key."""
+        """Save changes durably; None removes a key. Even with none, it fails for a deposed leader."""
 
     def close(self) -> None:
         """Give up the lead."""

@@ -96,7 +96,7 @@ class EtcdStore:
             else:
                 packed = base64.b64encode(zlib.compress(value.encode())).decode()
                 operations.append({"request_put": {"key": key, "value": packed}})
-        for start in range(0, len(operations), _MAX_OPERATIONS):
+        for start in range(0, len(operations) or 1, _MAX_OPERATIONS):
             self._as_leader(operations[start : start + _MAX_OPERATIONS])
 
     def close(self) -> None:
