@@ -182,6 +182,10 @@ quick = settings(max_examples=30)
 @given(fabrics, st.integers(0, 99))
 def test_after_any_failures_each_connected_pair_has_a_shortest_path_and_none_loops(fabric, seed):
     bench = Bench(fabric, seed)
+    for name in bench.some(
+        sorted(fabric.switches.keys() - {s.name for s in fabric.leaves}), seed % 2
+    ):
+        bench.write(bench.controller.drain(name, allow_outage=True))
     for link in bench.some(trunks(fabric), 3):
         reports = bench.set_link(link, up=False)
         for _ in bench.steps(bench.react(reports)):
