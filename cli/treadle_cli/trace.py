@@ -40,7 +40,7 @@ def trace(
     if as_json:
         print_json(paths)
     for path in () if as_json else paths:
-        title = f"{path['source']}:{path['source_port']} to {path['destination']}:{path['destination_port']}"
+        title = "{source}:{source_port} to {destination}:{destination_port}".format_map(path)
         rows = (
             {
                 "from": hop["came_from"],

@@ -62,7 +62,7 @@ def settle_in() -> int:
 
 
 def run(*command: str, text: str | None = None) -> str:
-    """Run a set-up command with `text` as its input. Return its output, or raise with its errors."""
+    """Run a set-up command with `text` as its input. Return its output, or raise its errors."""
     done = subprocess.run(
         command, input=text or "", capture_output=True, text=True, env=environment(), check=False
     )

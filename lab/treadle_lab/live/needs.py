@@ -58,7 +58,7 @@ def require_lab(target: str) -> None:
         raise TreadleError("\n".join(f"no {n.name}, for {n.use}: {n.remedy}" for n in missing))
     if reason := refusal():
         raise NeedsRootError(
-            f"a lab needs namespaces of its own, and this machine allows them only to root ({reason})"
+            f"a lab needs namespaces of its own, which only root may make here ({reason})"
         )
 
 

@@ -16,7 +16,7 @@ _SECONDS = 0.8
 
 
 def run(lab: Lab) -> Iterator[str]:
-    """Ping between all hosts, then send TCP from the first to the last and see which way it went."""
+    """Ping between all hosts, then send TCP from the first to the last and see its ways."""
     hosts = [endpoints[0] for endpoints in lab.fabric.hosts.values()]
     if len(hosts) < 2:
         raise UnsuitableError("it needs two hosts")
@@ -29,7 +29,7 @@ def run(lab: Lab) -> Iterator[str]:
     lost = [f"{source} to {target}" for (source, target), ms in pairs.items() if ms is None]
     expect(not lost, f"{len(lost)} of {len(pairs)} pings got no answer: {', '.join(lost[:5])}")
     median_ms = statistics.median(pairs.values())
-    yield f"{len(pairs)} of {len(pairs)} pings answered with no static ARP, median {median_ms:.2f} ms"
+    yield f"all {len(pairs)} pings answered, no static ARP, median {median_ms:.2f} ms"
 
     source, target = hosts[0], hosts[-1]
     uplinks = lab.fabric.switches[source.switch].uplinks
@@ -45,7 +45,7 @@ def run(lab: Lab) -> Iterator[str]:
     expect(sent["digests"] == received["digests"], "the TCP data arrived damaged")
     rate = format_rate(8 * streams * size_bytes / received["seconds"])
     total = format_size(streams * size_bytes)
-    yield f"{source.host} to {target.host}: {total} in {streams} TCP streams at {rate}, SHA-256 equal"
+    yield f"{source.host} to {target.host}: {total} in {streams} TCP streams at {rate}, intact"
 
     if len(uplinks) > 1 and source.switch != target.switch and not lab.fabric.irregularity:
         after = _bytes_out(lab, source.switch)

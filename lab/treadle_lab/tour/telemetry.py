@@ -17,7 +17,7 @@ _SECONDS = 1.5
 
 
 def run(lab: Lab) -> Iterator[str]:
-    """Trace a flow while a second one overfills the receiver's link, so that one hop has a queue."""
+    """Trace a flow while a second one overfills the receiver's link, so that a hop has a queue."""
     hosts = [endpoints[0] for endpoints in lab.fabric.hosts.values()]
     if len(hosts) < 2:
         raise UnsuitableError("it needs two hosts")
