@@ -156,6 +156,14 @@ def test_a_member_that_falls_silent_for_a_while_needs_no_copies_of_its_own():
     assert counters(jobs[0]).resent == 0
 
 
+def test_the_window_does_not_grow_while_nothing_answers():
+    network, jobs = start()
+    network.set_faults(Faults(silent=True), "h1", "leaf1")
+    jobs[0].multicast(bytes(4_000_000), [3, 4, 9])
+    network.clock.run_for(300_000)
+    assert counters(jobs[0]).window < 64
+
+
 def test_a_path_that_passes_only_small_frames_ends_in_an_error():
     network, jobs = start()
     network.between("leaf2", "h5")[0].tap(lambda frame: frame.length < 500)

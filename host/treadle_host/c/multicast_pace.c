@@ -5,7 +5,8 @@ enum { WIRE_OVERHEAD_BYTES = 24, LEAST_FIRST_WINDOW = 16 };
 static const double CONGESTION_GAIN = 1.0 / 8;
 
 static double clamp(double value, double low, double high) {
-    return value < low ? low : value > high ? high : value;
+    value = value < low ? low : value;
+    return value > high ? high : value;
 }
 
 void pace_init(struct pace *pace, const struct multicast_config *config) {
@@ -44,6 +45,7 @@ void pace_on_report(struct pace *pace, uint64_t rtt_ns, bool marked) {
     uint64_t error_ns = rtt_ns > pace->rtt_ns ? rtt_ns - pace->rtt_ns : pace->rtt_ns - rtt_ns;
     pace->rtt_spread_ns = (7 * pace->rtt_spread_ns + error_ns) / 8;
     pace->rtt_ns = (7 * pace->rtt_ns + rtt_ns) / 8;
+    pace->era.answered = true;
     pace->era.congested |= marked;
 }
 
@@ -63,11 +65,13 @@ void pace_on_round_end(struct pace *pace, uint64_t sent_ns, uint64_t now_ns) {
     if (pace->era.congested) {
         pace->window = used * (1 - pace->congestion / 2);
         pace->starting = false;
+    } else if (!pace->era.answered) { /* a stall or a dead path: it says nothing of capacity */
+        pace->window = clamp(pace->window / 2, LEAST_FIRST_WINDOW, pace->window);
     } else if (used == pace->window && !(pace->starting && queues_are_long(pace))) {
         pace->window += pace->starting ? pace->window : 1;
     }
     pace->window = clamp(pace->window, 1, pace->config->window);
     pace->era.began_ns = now_ns;
     pace->era.most_in_flight = pace->in_flight;
-    pace->era.congested = false;
+    pace->era.answered = pace->era.congested = false;
 }

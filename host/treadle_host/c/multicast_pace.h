@@ -15,7 +15,7 @@ struct pace {
     struct { /* one round trip, which ends with the first round that was sent in it */
         uint64_t began_ns;
         uint32_t most_in_flight;
-        bool congested;
+        bool answered, congested;
     } era;
 };
 

@@ -81,8 +81,9 @@ static void note_setback(struct sender *sender, struct peer *peer) {
 }
 
 static bool is_hopeless(const struct sender *sender, const struct peer *peer) {
+    uint64_t limit_ns = sender->self->config.patience_ns + 2 * pace_timeout_ns(&sender->pace);
     return peer->setbacks >= LEAST_SETBACKS &&
-           sender->self->now_ns - peer->first_setback_ns >= sender->self->config.patience_ns;
+           sender->self->now_ns - peer->first_setback_ns >= limit_ns;
 }
 
 static void end_round(struct sender *sender, struct round *round) {
