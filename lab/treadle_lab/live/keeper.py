@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 from treadle_core.errors import TreadleError
-from treadle_lab.live.namespaces import settle_in
+from treadle_lab.live.namespaces import name_hosts, settle_in
 from treadle_lab.live.record import CONFIG, RECORD, LabFiles, LabRecord
 from treadle_lab.live.supervisor import supervise
 from treadle_lab.live.switches import Process, configure_all, interfaces_of, switch_processes
@@ -32,6 +32,7 @@ def main(files: LabFiles, lifeline_fd: int) -> None:
 
     state = config.state()
     fabric = state.fabric
+    name_hosts({name: each.ip for name, each in fabric.endpoints.items()}, files.run)
     net = network.build_network(fabric)
     if config.target == "bmv2":
         for switch in fabric.switches.values():

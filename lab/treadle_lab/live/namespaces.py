@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -59,6 +60,19 @@ def settle_in() -> int:
     if no_ipv6.exists():
         no_ipv6.write_text("1")  # or each interface chatters as it comes up
     return outer_pid
+
+
+def name_hosts(addresses: Mapping[str, object], folder: Path) -> None:
+    """Let the lab's programs look up its hosts, and fail at once on any other name.
+
+    No name server is within reach, and PyTorch, for one, would wait for it at each connection.
+    """
+    hosts, resolver = Path("/etc/hosts"), Path("/etc/resolv.conf")
+    lines = "".join(f"{address} {name}\n" for name, address in addresses.items())
+    for path in filter(Path.exists, (hosts, resolver)):
+        text = lines + hosts.read_text() if path is hosts else "nameserver 127.0.0.1\n"
+        (folder / path.name).write_text(text)
+        run("mount", "--bind", str(folder / path.name), str(path))
 
 
 def run(*command: str, text: str | None = None) -> str:
