@@ -1,0 +1,113 @@
+"""Averages a PyTorch model's gradients in the network. Needs the `torch` extra.
+
+model = DistributedDataParallel(model)
+treadle_host.ddp.register(model)
+"""
+
+import atexit
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treadle_core.errors import TreadleError
+from treadle_host.aggregation import BFLOAT16_BITS, Compression
+from treadle_host.job import Job, join
+
+try:
+    import torch
+    import torch.distributed as dist
+    from torch.nn.parallel import DistributedDataParallel
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "treadle_host.ddp needs PyTorch: pip install 'treadle[torch]'", name="torch"
+    ) from error
+
+_GRADIENT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Hook:
+    """Reduces DDP's buckets in order, on a thread of its own, while the backward pass goes on."""
+
+    def __init__(self, job: Job, compression: Compression | None, timeout_s: float) -> None:
+        self.job = job
+        self._compression = compression
+        self._timeout_s = timeout_s
+        self._buckets: dict[int, tuple[list[int], Compression]] = {}
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="treadle-ddp")
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Leave the job. This happens by itself when the program ends."""
+        atexit.unregister(self.close)
+        self.job.close()
+        self._worker.shutdown()
+
+    # DDP checks the parameter's name, and both annotations.
+    def reduce(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        """Start averaging one bucket."""
+        gradients = bucket.buffer()
+        array, compression = _to_numpy(gradients), self._compression_for(bucket)
+        done: torch.futures.Future[None] = torch.futures.Future()
+        work = self._worker.submit(
+            self.job.all_reduce, array, "mean", compression=compression, timeout=self._timeout_s
+        )
+        work.add_done_callback(lambda _: done.set_result(None))
+        # DDP would take a future's exception for its value, unless a callback raises it.
+        return done.then(lambda _: gradients.copy_(_to_torch(work.result())))
+
+    def _compression_for(self, bucket: dist.GradBucket) -> Compression | None:
+        """DDP regroups its buckets after the first step, and a residual suits only one grouping."""
+        if not self._compression:
+            return None
+        index, layout = bucket.index(), [each.data_ptr() for each in bucket.parameters()]
+        if index not in self._buckets or self._buckets[index][0] != layout:
+            self._buckets[index] = layout, replace(self._compression)
+        return self._buckets[index][1]
+
+
+def register(
+    model: DistributedDataParallel,
+    *,
+    pack16: bool = False,
+    prune: float = 0.0,
+    name: str | None = None,
+    timeout: float = 600,
+    **options: Any,
+) -> Hook:
+    """Join the model's process group to a job, and have that job average the gradients.
+
+    Call it on every rank, before the first backward pass. `pack16` and `prune` are as in
+    `Compression`, and `options` go to `treadle_host.join`.
+    """
+    if not isinstance(model, DistributedDataParallel):
+        raise TreadleError(f"wrap this {type(model).__name__} in DistributedDataParallel first")
+    for label, parameter in model.named_parameters():
+        if parameter.requires_grad and parameter.dtype not in _GRADIENT_TYPES:
+            raise TreadleError(f"{label} is {parameter.dtype}: use float32, float16 or bfloat16")
+    group = model.process_group
+    compression = Compression(pack16, prune) if pack16 or prune else None
+    if compression:
+        compression.check_world_size(group.size())
+    names = [name or f"ddp-{secrets.token_hex(4)}"]
+    dist.broadcast_object_list(names, dist.get_global_rank(group, 0), group)
+    job = join(names[0], group.rank(), group.size(), timeout=timeout, **options)
+    hook = Hook(job, compression, timeout)
+    model.register_comm_hook(hook, Hook.reduce)
+    return hook
+
+
+def _to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
+    tensor = tensor.detach().cpu()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(BFLOAT16_BITS)
+    return tensor.numpy()
+
+
+def _to_torch(array: NDArray[Any]) -> torch.Tensor:
+    if array.dtype == BFLOAT16_BITS:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
