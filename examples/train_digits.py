@@ -5,6 +5,7 @@ switches. Run it on each host, under torchrun or with its variables: docs/aggreg
 import argparse
 import json
 import sys
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.distributed as dist
@@ -16,6 +17,8 @@ from torch.nn.parallel import DistributedDataParallel
 import treadle_host.ddp
 
 BATCH = 128  # over all the ranks
+EPOCHS = 15
+PRUNE = 0.2
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,12 +31,12 @@ def parse_arguments() -> argparse.Namespace:
         help="train once with each: treadle, pack16, prune or gloo (default: treadle)",
     )
     parser.add_argument(
-        "--prune", type=float, default=0.2, help="the share that `prune` holds back"
+        "--prune", type=float, default=PRUNE, help="the share that `prune` holds back"
     )
-    parser.add_argument("--epochs", type=int, default=15)
-    parser.add_argument("--seeds", type=int, default=1, help="repeat with this many seeds")
+    parser.add_argument("--epochs", type=int, default=EPOCHS)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--amp", action="store_true", help="use float16, with loss scaling")
-    parser.add_argument("--json", action="store_true", help="print one object for each run")
+    parser.add_argument("--json", action="store_true", help="print one object for each method")
     arguments = parser.parse_args()
     if unknown := set(arguments.methods) - {"treadle", "pack16", "prune", "gloo"}:
         parser.error(f"no method is named {unknown.pop()!r}")
@@ -49,45 +52,58 @@ def load_data() -> list[torch.Tensor]:
     return [torch.from_numpy(part) for part in parts]
 
 
-def train(method: str, seed: int, arguments: argparse.Namespace) -> dict[str, object]:
-    images, test_images, labels, test_labels = load_data()
-    rank, world_size = dist.get_rank(), dist.get_world_size()
+def make_network(seed: int) -> nn.Module:
     torch.manual_seed(seed)
-    network = nn.Sequential(
+    return nn.Sequential(
         nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
     )
-    model = DistributedDataParallel(network, bucket_cap_mb=0.1)
+
+
+def train(network: nn.Module, take_step: Callable, epochs: int) -> Iterator[tuple[float, float]]:
+    """Give `take_step` each batch. Yield each epoch's training loss and test accuracy."""
+    images, test_images, labels, test_labels = load_data()
+    optimiser = torch.optim.SGD(network.parameters(), lr=0.1, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+    for _ in range(epochs):
+        for batch in torch.randperm(len(images))[: len(images) // BATCH * BATCH].view(-1, BATCH):
+            take_step(optimiser, images[batch], labels[batch])
+        schedule.step()
+        with torch.no_grad():
+            loss = nn.functional.cross_entropy(network(images), labels)
+            accuracy = (network(test_images).argmax(1) == test_labels).float().mean()
+        yield loss.item(), accuracy.item()
+
+
+def run(method: str, arguments: argparse.Namespace) -> None:
+    network = make_network(arguments.seed)
+    model = DistributedDataParallel(network)
     hook = None
     if method != "gloo":
         prune = arguments.prune if method == "prune" else 0
         hook = treadle_host.ddp.register(model, pack16=method == "pack16", prune=prune)
-
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, arguments.epochs)
     scaler = torch.amp.GradScaler("cpu", enabled=arguments.amp)
-    losses = []
-    for epoch in range(arguments.epochs):
-        order = torch.randperm(len(images))[: len(images) // BATCH * BATCH]
-        for batch in order.view(-1, BATCH)[:, rank::world_size]:
-            with torch.autocast("cpu", torch.float16, enabled=arguments.amp):
-                loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
-            optimiser.zero_grad()
-            scaler.scale(loss).backward()
-            scaler.step(optimiser)
-            scaler.update()
-        schedule.step()
-        with torch.no_grad():
-            losses.append(nn.functional.cross_entropy(network(images), labels).item())
-        if rank == 0 and not arguments.json:
-            print(f"{method}, seed {seed}, epoch {epoch + 1}: loss {losses[-1]:.4f}")
+    share = slice(dist.get_rank(), None, dist.get_world_size())
 
-    accuracy = (network(test_images).argmax(1) == test_labels).float().mean().item()
-    run = {"method": method, "seed": seed, "losses": losses, "accuracy": accuracy}
+    def take_step(optimiser, images, labels):
+        with torch.autocast("cpu", torch.float16, enabled=arguments.amp):
+            loss = nn.functional.cross_entropy(model(images[share]), labels[share])
+        optimiser.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimiser)
+        scaler.update()
+
+    summary = {"method": method, "losses": []}
+    for epoch, (loss, accuracy) in enumerate(train(network, take_step, arguments.epochs), 1):
+        summary["losses"].append(loss)
+        summary["accuracy"] = accuracy
+        if dist.get_rank() == 0 and not arguments.json:
+            print(f"{method}, epoch {epoch}: loss {loss:.4f}, accuracy {accuracy:.1%}", flush=True)
     if hook:
         counters = hook.job.aggregation.counters
-        run["bytes"] = counters.sent_bytes + counters.received_bytes
+        summary["bytes"] = counters.sent_bytes + counters.received_bytes
         hook.close()
-    return run
+    if dist.get_rank() == 0 and arguments.json:
+        print(json.dumps(summary), flush=True)
 
 
 def main() -> None:
@@ -96,12 +112,8 @@ def main() -> None:
     dist.init_process_group("gloo")
     if dist.get_world_size() > BATCH:
         sys.exit(f"a batch of {BATCH} cannot be shared among {dist.get_world_size()} ranks")
-    for seed in range(arguments.seeds):
-        for method in arguments.methods:
-            run = train(method, seed, arguments)
-            if dist.get_rank() == 0:
-                summary = f"{method}, seed {seed}: test accuracy {run['accuracy']:.1%}"
-                print(json.dumps(run) if arguments.json else summary, flush=True)
+    for method in arguments.methods:
+        run(method, arguments)
     dist.destroy_process_group()
 
 

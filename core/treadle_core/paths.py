@@ -11,6 +11,7 @@ _ROOT = _PACKAGE if (_PACKAGE / "p4src").is_dir() else _PACKAGE.parents[1]
 
 P4SRC = _ROOT / "p4src"
 TOPOLOGIES = _ROOT / "topologies"
+EXAMPLES = _ROOT / "examples"
 
 _MAX_SOCKET_PATH_BYTES = 107
 

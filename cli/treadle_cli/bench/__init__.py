@@ -2,11 +2,12 @@
 
 import typer
 
-from treadle_cli.bench import controller, lab, multicast, sim, switch
+from treadle_cli.bench import allreduce, controller, lab, multicast, sim, switch
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
 )
+app.command("allreduce")(allreduce.command)
 app.command("controller")(controller.command)
 app.command("lab")(lab.command)
 app.command("multicast")(multicast.command)

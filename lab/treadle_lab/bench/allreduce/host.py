@@ -1,0 +1,40 @@
+"""A rank's own work, with no network: survey, quantise, pack and unpack."""
+
+import time
+
+import numpy as np
+
+from treadle_core.profiles import EMBEDDED
+from treadle_host import Compression
+from treadle_host.aggregation.library import library
+from treadle_host.aggregation.request import Request
+from treadle_lab.bench import Result, at_least
+from treadle_lab.bench.allreduce.sweep import Inputs
+
+_BYTES, _RANKS, _RUNS = 16 * 2**20, 8, 9
+
+
+def run() -> Result:
+    """Time the engine's own passes over 16 MiB, in processor time on one thread."""
+    cases = [(dtype, pack16) for dtype in ("float32", "float16") for pack16 in (False, True)]
+    speeds = {case: _speed(*case) for case in cases}
+    rows = [{"type": dtype, "packed": packed, "GB/s": s} for (dtype, packed), s in speeds.items()]
+    target = at_least("the host side alone, float32", speeds["float32", False], 1, "GB/s")
+    return Result([target], {"One core: input bytes a second, there and back": rows})
+
+
+def _speed(dtype: str, pack16: bool) -> float:
+    array = Inputs(_BYTES, dtype, _RANKS).of(0)
+    compression = Compression(pack16=True) if pack16 else None
+    if compression:
+        compression.residual = np.full(array.size, 1e-4, np.float32)
+    request = Request(array, "sum", compression, 1, _RANKS)
+    seconds = []
+    for _ in range(_RUNS):
+        started_s = time.thread_time()
+        if not library()[1].aggregation_rehearse(
+            request.struct, _RANKS, EMBEDDED.aggregation_lanes
+        ):
+            raise MemoryError
+        seconds.append(time.thread_time() - started_s)
+    return array.nbytes / float(np.median(seconds)) / 1e9

@@ -1,0 +1,65 @@
+"""Treadle beside real Gloo, on the same shaped fabric in Mininet."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from treadle_controller.fabric import load_fabric
+from treadle_core.paths import TOPOLOGIES
+from treadle_core.units import format_rate
+from treadle_lab.bench import Result, at_least
+from treadle_lab.bench.allreduce.on_hosts import time_gloo, time_treadle
+from treadle_lab.bench.allreduce.pytorch import missing_for_pytorch, scratch_lab, torchrun_settings
+from treadle_lab.bench.allreduce.sweep import Sweep, Timing, row
+
+JUDGED_BYTES = 16 * 2**20
+_CASES = (("float32", False, 1.5), ("float16", True, 1.4))
+_FOREVER_S = 24 * 3600  # a rank that stands still fails by itself
+
+
+def run(sweep: Sweep, switch: str) -> Result:
+    """Time both on the default fabric's 8 hosts."""
+    sweep = replace(sweep, sizes=sweep.sizes or (JUDGED_BYTES,))
+    missing = missing_for_pytorch("torch")
+    with scratch_lab(load_fabric(TOPOLOGIES / "leaf-spine.yaml"), switch) as lab:
+        hosts = list(lab.fabric.hosts)
+        common = {
+            host: {"rank": rank, "ranks": len(hosts), "sweep": asdict(sweep)}
+            for rank, host in enumerate(hosts)
+        }
+        timings = {}
+        for dtype, pack16, _ in _CASES:
+            calls = {host: {**common[host], "dtype": dtype, "pack16": pack16} for host in hosts}
+            timings["Treadle", dtype] = _merge(lab.call(time_treadle, calls, _FOREVER_S).values())
+        if not missing:
+            dtypes, settings = [dtype for dtype, *_ in _CASES], torchrun_settings(lab, hosts)
+            calls = {h: {**common[h], "dtypes": dtypes, "settings": settings[h]} for h in hosts}
+            ranks = lab.call(time_gloo, calls, _FOREVER_S).values()
+            timings |= {("Gloo", each): _merge(rank[each] for rank in ranks) for each in dtypes}
+        where = f"Mininet, {len(hosts)} workers, {format_rate(lab.fabric.links[0].rate_bps)}"
+
+    tables, targets = {}, []
+    for dtype, pack16, goal in _CASES:
+        ours = "Treadle with 16-bit packing" if pack16 else "Treadle"
+        for label, key in ((ours, ("Treadle", dtype)), ("Gloo", ("Gloo", dtype))):
+            if key in timings:
+                pairs = zip(sweep.sizes, timings[key], strict=True)
+                tables[f"{where}: {label}, {dtype}"] = [
+                    row(size, dtype, len(hosts), timing) for size, timing in pairs
+                ]
+        if not missing and JUDGED_BYTES in sweep.sizes:
+            at = sweep.sizes.index(JUDGED_BYTES)
+            ratio = timings["Gloo", dtype][at].seconds / timings["Treadle", dtype][at].seconds
+            targets.append(at_least(f"algbw of {ours} over Gloo's, {dtype}", ratio, goal, "times"))
+    return Result(targets, tables, [f"Gloo was not measured: {missing}"] if missing else [])
+
+
+def _merge(ranks: Iterable[Sequence[Sequence[Any]]]) -> list[Timing]:
+    """Return each size's timing: the slowest rank's time, the mean bytes and all that is wrong."""
+    merged = []
+    for timings in zip(*ranks, strict=True):
+        seconds, wire_bytes, wrong = zip(*timings, strict=True)
+        total_wrong = None if None in wrong else sum(wrong)
+        merged.append(Timing(max(seconds), statistics.mean(wire_bytes), total_wrong))
+    return merged

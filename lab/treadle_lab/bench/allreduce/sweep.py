@@ -1,0 +1,94 @@
+"""The sizes and columns of nccl-tests."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treadle_core.errors import TreadleError
+from treadle_host.aggregation import error_bound
+
+MAX_SIZES = 1000
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What to time, and how often."""
+
+    sizes: tuple[int, ...] = ()
+    """If there are none, the one at which the targets are judged."""
+    iterations: int = 1
+    warmups: int = 1
+    check: bool = True
+
+
+class Timing(NamedTuple):
+    """One all-reduce, as the mean of a sweep's iterations."""
+
+    seconds: float
+    wire_bytes: float
+    """Sent and received by one host."""
+    wrong: int | None
+
+
+def sizes_from(begin: str, end: str, factor: int, step: str | None) -> tuple[int, ...]:
+    """Return the sizes that nccl-tests' -b, -e, -f and -i stand for."""
+    size, last = _bytes_in(begin), _bytes_in(end)
+    step_bytes = None if step is None else _bytes_in(step)
+    if size > last:
+        raise TreadleError(f"the first size, {begin}, is above the last, {end}")
+    sizes = []
+    while size <= last:
+        if len(sizes) == MAX_SIZES:
+            raise TreadleError(f"that is over {MAX_SIZES:,} sizes: take larger steps")
+        sizes.append(size)
+        size = max(size * factor, 1) if step_bytes is None else size + step_bytes
+    return tuple(sizes)
+
+
+def row(size_bytes: int, dtype: str, ranks: int, timing: Timing) -> dict[str, Any]:
+    """Return nccl-tests' columns, and the bytes on one host's wire."""
+    item_bytes = np.dtype(dtype).itemsize
+    count = size_bytes // item_bytes
+    algbw = count * item_bytes / timing.seconds / 1e9
+    return {
+        "size": count * item_bytes,
+        "count": count,
+        "type": dtype,
+        "redop": "sum",
+        "root": -1,
+        "time (us)": timing.seconds * 1e6,
+        "algbw (GB/s)": algbw,
+        "busbw (GB/s)": algbw * 2 * (ranks - 1) / ranks,
+        "#wrong": timing.wrong,
+        "wire (B)": round(timing.wire_bytes),
+    }
+
+
+class Inputs:
+    """Random arrays for all ranks in the memory of one: rank r's starts r elements along."""
+
+    def __init__(self, size_bytes: int, dtype: str, ranks: int) -> None:
+        self._count, self._ranks = size_bytes // np.dtype(dtype).itemsize, ranks
+        values = np.random.default_rng(0).random(self._count + ranks, np.float32) - 0.5
+        self._values = values.astype(dtype)
+
+    def of(self, rank: int) -> NDArray[Any]:
+        """Return a rank's array."""
+        return self._values[rank : rank + self._count]
+
+    def count_wrong(self, result: NDArray[Any], *, pack16: bool = False, roundings: int = 0) -> int:
+        """Count the elements beyond Treadle's bound, and that of so many more roundings."""
+        running = np.concatenate([[0], np.cumsum(self._values, dtype=np.float64)])
+        exact = running[self._ranks : self._ranks + self._count] - running[: self._count]
+        bound = error_bound(exact, 0.5, self._ranks, result.dtype, pack16=pack16)
+        bound += roundings * float(np.finfo(result.dtype).eps) * self._ranks / 4
+        return int(np.count_nonzero(~(np.abs(result - exact) <= bound)))
+
+
+def _bytes_in(text: str) -> int:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?)(?:i?B)?", text, re.IGNORECASE)):
+        raise TreadleError(f"{text!r} is not a size, such as 8, 64K or 16M")
+    return int(float(found[1]) * 1024 ** " KMG".index(found[2].upper() or " "))
