@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import chain
 
+from treadle_controller.entries import Entry
 from treadle_controller.fabric import Fabric, Link
 from treadle_controller.fabric.tiers import Neighbours, hops_from
 from treadle_controller.plan import Plan
 from treadle_controller.reconcile import Batch, Difference, difference
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
+
+Entries = tuple[Entry, ...]
 
 Wave = Mapping[str, Batch]
 """Writes, by switch, that may all go at once."""
@@ -27,19 +31,27 @@ def rollout(schema: Schema, old: Plan, new: Plan, ranks: Mapping[str, int]) -> R
     known: dict[tuple[int, ...], Difference] = {}  # twins share their tuples, and so their writes
     waves: dict[int, dict[str, Batch]] = {}
     removals: dict[str, Batch] = {}
-    for switch in dict.fromkeys(name for pair in changed for part in pair for name in part):
-        pairs = [(before.get(switch, ()), after.get(switch, ())) for before, after in changed]
-        key = tuple(id(entries) for pair in pairs for entries in pair)
+    parts = list(chain(*changed))
+    for switch in dict.fromkeys(chain(*parts)):
+        held = [part.get(switch, ()) for part in parts]
+        key = tuple(map(id, held))
         if key not in known:
-            pairs = [(before, after) for before, after in pairs if before != after]
-            held = [item for before, _ in pairs for item in before]
-            known[key] = difference(schema, held, (item for _, after in pairs for item in after))
+            known[key] = _difference(schema, list(zip(held[::2], held[1::2], strict=True)))
         make, remove = known[key]
         if make:
             waves.setdefault(ranks.get(switch, 0), {})[switch] = make
         if remove:
             removals[switch] = remove
-    return [waves[rank] for rank in sorted(waves)] + ([removals] if removals else [])
+    return [wave for wave in (*(waves[rank] for rank in sorted(waves)), removals) if wave]
+
+
+def _difference(schema: Schema, pairs: list[tuple[Entries, Entries]]) -> Difference:
+    """Planners reuse their entries, so identity sets most of them aside without comparing any."""
+    held = {id(item): item for before, after in pairs if before is not after for item in before}
+    wanted = [item for before, after in pairs if before is not after for item in after]
+    kept = held.keys() & map(id, wanted)
+    gone = [item for identity, item in held.items() if identity not in kept]
+    return difference(schema, gone, [item for item in wanted if id(item) not in kept])
 
 
 def ranks_for(old: State, new: State) -> Mapping[str, int]:

@@ -25,6 +25,8 @@ def hops_from(
     hops = dict.fromkeys(starts, 0)
     queue = list(hops)
     for switch in queue:
+        if len(hops) == len(neighbours):
+            break
         for peer in neighbours[switch]:
             if peer not in hops and allowed(peer):
                 hops[peer] = hops[switch] + 1

@@ -1,7 +1,6 @@
 """Starts the controller: takes the lead, restores the state, then serves switches and API."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
@@ -87,7 +86,6 @@ def serve(fabric: Fabric, options: ServeOptions) -> None:
         log.info(
             "leading with election id %d; the API is at %s", store.term, listeners[0].getsockname()
         )
-        gc.freeze()  # or a full collection, which scans all that is loaded, could stall a reaction
         service = Service(controller, options.program, options.locate, snapshots)
         try:
             asyncio.run(_run(service, listeners, options))

@@ -1,6 +1,7 @@
 """The running controller: the clock, the agents and the store around `Controller`."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -69,6 +70,9 @@ class Service:
 
     async def run(self) -> None:
         """Serve the fabric."""
+        # Plans are many small objects with no cycles. Scanning them often would stall reactions.
+        gc.freeze()
+        gc.set_threshold(200_000)
         with self._saver:
             async with self._tasks:
                 await self._save()

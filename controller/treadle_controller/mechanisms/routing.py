@@ -4,10 +4,9 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 from treadle_controller.entries import Entry, Prefix, entry
-from treadle_controller.fabric import Endpoint, Fabric, Link, Port, Switch
+from treadle_controller.fabric import Endpoint, Fabric, Link, Switch
 from treadle_controller.next_hops import NextHop, NextHops, next_hops, route
 from treadle_controller.paths import Paths, Twins, Way, find_paths
 from treadle_controller.prefixes import EVERYTHING, prefixes_of
@@ -78,10 +77,13 @@ def _wiring(fabric: Fabric) -> Mapping[str, int]:
     return found
 
 
-class _Exit(NamedTuple):
-    port: Port
-    node: int
-    twins: Twins
+@lru_cache(maxsize=1 << 13)
+def _cables(fabric: Fabric, switch: Switch) -> list[tuple[NextHop, str, Link]]:
+    """Return each port to a switch as a next hop that weighs its rate, with its peer and link."""
+    return [
+        (NextHop(number, fabric.switches[peer].id, link.rate_bps), peer, link)
+        for number, link, (peer, _), _ in switch.fabric_ports
+    ]
 
 
 class _Router:
@@ -98,9 +100,9 @@ class _Router:
         self._fabric, self._paths, self._switch = fabric, paths, switch
         self._twins = paths.class_of[switch.name]
         self._exits = [
-            _Exit(port, fabric.switches[peer].id, paths.class_of[peer])
-            for port in switch.fabric_ports
-            if (peer := port.peer.node) not in drained and port.link not in down
+            (hop, paths.class_of[peer])
+            for hop, peer, link in _cables(fabric, switch)
+            if peer not in drained and link not in down
         ]
         self._groups: dict[Hashable, NextHops] = {}
 
@@ -151,9 +153,9 @@ class _Router:
         self, target: Twins, ways: Mapping[Twins, Way], way: Way
     ) -> Iterator[tuple[NextHops, list[Switch]]]:
         hops: dict[int, tuple[NextHop, ...]] = {}
-        for port, node, twins in self._exits:
+        for hop, twins in self._exits:
             if twins is target:
-                hops[node] = (*hops.get(node, ()), NextHop(port.number, node, port.link.rate_bps))
+                hops[hop.node] = (*hops.get(hop.node, ()), hop)
         detours = self._detours(ways, way)
         for leaf in target.members:
             yield _group(hops[leaf.id], detours), [leaf]
@@ -161,34 +163,33 @@ class _Router:
     def _group_for(self, ways: Mapping[Twins, Way], way: Way) -> NextHops:
         if way.choices > 1 and way.shares in self._groups:
             return self._groups[way.shares]
-        shares, rates = dict(way.shares), self._twins.rates_bps
+        scales = {twins: share / self._twins.rates_bps[twins] for twins, share in way.shares}
         hops = tuple(
-            NextHop(port.number, node, shares[twins] * port.link.rate_bps / rates[twins])
-            for port, node, twins in self._exits
-            if twins in shares
+            NextHop(hop.port, hop.node, hop.weight * scales[twins])
+            for hop, twins in self._exits
+            if twins in scales
         )
         self._groups[way.shares] = _group(hops, self._detours(ways, way) if len(hops) == 1 else [])
         return self._groups[way.shares]
 
-    def _detours(self, ways: Mapping[Twins, Way], way: Way) -> list[_Exit]:
+    def _detours(self, ways: Mapping[Twins, Way], way: Way) -> list[NextHop]:
         """Return the exits to switches that have a way which avoids this one."""
         able = {
             twins
             for twins in self._twins.rates_bps
             if twins in ways and (ways[twins].hops <= way.hops or ways[twins].choices > 1)
         }
-        return [each for each in self._exits if each.twins in able]
+        return [hop for hop, twins in self._exits if twins in able]
 
 
-def _group(hops: tuple[NextHop, ...], detours: list[_Exit]) -> NextHops:
+def _group(hops: tuple[NextHop, ...], detours: list[NextHop]) -> NextHops:
     """Give a lone port the next detour in port order, which spreads detours over the neighbours."""
-    detour_port = 0
     if len(hops) == 1:
-        port, node, _ = hops[0]
-        start = bisect(detours, port, key=lambda each: each.port.number)
-        after = (detours[(start + step) % len(detours)] for step in range(len(detours)))
-        detour_port = next((each.port.number for each in after if each.node != node), 0)
-    return next_hops(hops, detour_port)
+        start = bisect(detours, hops[0])
+        for step in range(len(detours)):
+            if (detour := detours[(start + step) % len(detours)]).node != hops[0].node:
+                return next_hops(hops, detour.port)
+    return next_hops(hops, 0)
 
 
 def _commonest(destinations: list[tuple[NextHops, list[Switch]]]) -> NextHops:
