@@ -1,5 +1,6 @@
 """`treadle topo`: make, check, convert and draw fabric files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -127,7 +128,7 @@ def draw(file: FabricFile, output: _Output = None) -> None:
     _write(to_svg(read_fabric(file)), output, force=bool(output and output.suffix == ".svg"))
 
 
-def _given(values: dict[str, object]) -> dict[str, object]:
+def _given(values: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in values.items() if value is not None}
 
 

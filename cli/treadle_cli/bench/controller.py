@@ -12,7 +12,7 @@ from treadle_core.errors import TreadleError
 
 def command(
     parts: Annotated[
-        list[str] | None, typer.Option("--part", help="Only decide, confirm or plan.")
+        list[str] | None, typer.Option("--part", help="Only decide, confirm, plan or takeover.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -20,12 +20,9 @@ def command(
 
     Example: treadle bench controller --part decide
     """
-    from treadle_lab.bench import Result
+    from treadle_lab.bench import combined
     from treadle_lab.bench.controller import PARTS
 
     for part in (part for part in parts or () if part not in PARTS):
         raise TreadleError(f"there is no part {part!r}{suggestion(part, PARTS)}")
-    results = [PARTS[part]() for part in parts or PARTS]
-    targets = [target for result in results for target in result.targets]
-    tables = {title: rows for result in results for title, rows in result.tables.items()}
-    report(Result(targets, tables), as_json)
+    report(combined(PARTS[part]() for part in parts or PARTS), as_json)

@@ -1,5 +1,6 @@
 """Benchmarks. Each measures Treadle beside its baseline in one run, and returns a `Result`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,3 +33,13 @@ class Result:
     targets: list[Target]
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+
+def combined(results: Iterable[Result]) -> Result:
+    """Return several results as one."""
+    whole = Result([])
+    for result in results:
+        whole.targets.extend(result.targets)
+        whole.tables.update(result.tables)
+        whole.notes.extend(result.notes)
+    return whole

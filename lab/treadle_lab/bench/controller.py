@@ -22,38 +22,42 @@ from treadle_controller.state import State
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import EMBEDDED
 from treadle_core.program import treadle_program
-from treadle_lab.bench import Result, at_least, at_most
+from treadle_lab.bench import Result, at_least, at_most, combined
 from treadle_lab.bench.reactions import react_to_each_link
+from treadle_lab.bench.takeover import time_takeovers
 from treadle_lab.live.lab import Lab
 from treadle_lab.live.launch import start_lab
 
 _CONFIRMED_EVENTS = 100
+_TAKEOVERS = 3
 _BASELINE_RUNS = 20
 _PATIENCE_S = 60
 
 
 def decide() -> Result:
     """Fail each link of 1,024 endpoints in a running controller, beside a full recomputation."""
-    fabric = build_fabric(leaf_spine(spines=32, leaves=32, hosts_per_leaf=32))
+    return combined(_decide(spines) for spines in (8, 32))
+
+
+def _decide(spines: int) -> Result:
+    shape = Shape(spines=spines, leaves=32, hosts_per_leaf=32, oversubscription=1)
+    fabric = build_fabric(FabricSpec(generate=shape))
     measured = react_to_each_link(fabric)
     decide_us = [each / 1e3 for each in measured.decide_ns]
     baseline_us = [_networkx_us(fabric, link) for link in _fabric_links(fabric)[:_BASELINE_RUNS]]
-    p99_us = float(np.percentile(decide_us, 99))
-    return Result(
-        [
-            at_most("link event to encoded updates, p99", p99_us, 100, "us"),
-            at_least("against the fastest networkx run", min(baseline_us) / p99_us, 100, "times"),
-            at_most("ready for the next event, the slowest", max(measured.ready_s), 1, "s"),
-        ],
-        {
-            "32 spines, 32 leaves, 1,024 endpoints": [
-                _spread("link event to encoded updates, us", decide_us),
-                _spread("a second event at once, us", [each / 1e3 for each in measured.hasty_ns]),
-                _spread("networkx: next hops only, us", baseline_us),
-                _spread("ready for the next event, s", measured.ready_s),
-            ]
-        },
-    )
+    p99_us, where = float(np.percentile(decide_us, 99)), f"{spines} spines"
+    targets = [
+        at_most(f"{where}: link event to encoded updates, p99", p99_us, 100, "us"),
+        at_least(f"{where}: against networkx's best", min(baseline_us) / p99_us, 100, "times"),
+        at_most(f"{where}: ready for the next event, at worst", max(measured.ready_s), 1, "s"),
+    ]
+    rows = [
+        _spread("link event to encoded updates, us", decide_us),
+        _spread("a second event at once, us", [each / 1e3 for each in measured.hasty_ns]),
+        _spread("networkx: next hops only, us", baseline_us),
+        _spread("ready for the next event, s", measured.ready_s),
+    ]
+    return Result(targets, {f"{where}, 32 leaves, 1,024 endpoints at 1:1": rows})
 
 
 def confirm() -> Result:
@@ -79,6 +83,13 @@ def confirm() -> Result:
     return Result([p99], {"4 spines and 60 leaves, live": rows})
 
 
+def takeover() -> Result:
+    """Kill the leader of two replicas over a real etcd, several times over."""
+    seconds = time_takeovers(_TAKEOVERS)
+    row = _spread("kill -9 until the standby holds every switch, s", seconds)
+    return Result([at_most("a standby takes over", max(seconds), 3, "s")], {"Replicas": [row]})
+
+
 def plan() -> Result:
     """Plan a fat-tree of 50,176 endpoints, in a process of its own so that its memory shows."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -90,7 +101,12 @@ def plan() -> Result:
     return Result(targets, {"From the fabric's description to every entry, with one job": [row]})
 
 
-PARTS: dict[str, Callable[[], Result]] = {"decide": decide, "confirm": confirm, "plan": plan}
+PARTS: dict[str, Callable[[], Result]] = {
+    "decide": decide,
+    "confirm": confirm,
+    "plan": plan,
+    "takeover": takeover,
+}
 
 
 def _plan_at_scale() -> dict[str, Any]:

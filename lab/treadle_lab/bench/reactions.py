@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import gc
 import tempfile
 import time
 from contextlib import closing
@@ -47,7 +46,6 @@ def react_to_each_link(fabric: Fabric) -> Reactions:
         def nowhere(_: Fabric, name: str) -> Target:
             return Target(name, f"unix:{folder}/{name}.sock")
 
-        gc.freeze()  # as `treadle serve` does
         return asyncio.run(_measure(Service(controller, program, nowhere, Snapshots(store))))
 
 
