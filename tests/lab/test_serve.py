@@ -1,0 +1,145 @@
+"""`treadle serve` on loopback: access, TLS, slow switches, and replicas over a real etcd."""
+
+import json
+import shutil
+import signal
+import socket
+import tempfile
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+import trustme
+
+from tests.lab.commands import Treadle
+from tests.waiting import eventually
+from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_core.client import Client, RefusedError, UnreachableError
+from treadle_lab.live.etcd import free_port, local_etcd
+from treadle_switch import LiveSwitch, Options, Tls
+
+TOKEN = "an operator's long secret"
+FABRIC = build_fabric(leaf_spine(spines=2, leaves=2, hosts_per_leaf=1))
+# These switches have no cables and send no probes, so no link is ever reported.
+OPTIONS = Options(cpu_port=510, priority_queues=4)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+def start_switches(stack, tmp_path, tls=None, **addresses):
+    for name in FABRIC.switches.keys() - addresses.keys():
+        switch = LiveSwitch({}, OPTIONS, address="127.0.0.1:0", device_id=1, tls=tls)
+        addresses[name] = stack.enter_context(switch).address
+    switches = {name: {"address": address} for name, address in addresses.items()}
+    shape = {"spines": 2, "leaves": 2, "hosts_per_leaf": 1}
+    (tmp_path / "fabric.json").write_text(json.dumps({"generate": shape, "switches": switches}))
+    return tmp_path / "fabric.json"
+
+
+def serve(stack, *arguments):
+    home = stack.enter_context(tempfile.TemporaryDirectory(prefix="treadle-"))
+    treadle = Treadle(home, TREADLE_TOKEN=TOKEN)
+    process = stack.enter_context(treadle.start("serve", *arguments, stderr=None))
+    stack.callback(process.kill)
+    return process, stack.enter_context(Client(f"{home}/api.sock"))
+
+
+def synced(client):
+    with suppress(UnreachableError):
+        return {each["name"] for each in client.get("status")["switches"] if not each["problem"]}
+    return set()
+
+
+def join(client, job, host):
+    body = {"world_size": 1, "macs": [FABRIC.endpoint(host).mac]}
+    client.request("PUT", f"jobs/{job}/ranks/0", body, ticket="t")
+
+
+def test_tcp_needs_a_token_and_tls_beyond_loopback(tmp_path):
+    (tmp_path / "f.yaml").write_text("generate: {}")
+    command = ("serve", tmp_path / "f.yaml", "--listen")
+    assert "needs a token" in Treadle(tmp_path, TREADLE_TOKEN="").run(*command, "127.0.0.1:1")[2]
+    assert "needs TLS" in Treadle(tmp_path, TREADLE_TOKEN=TOKEN).run(*command, "0.0.0.0:1")[2]
+    assert "switches.leaf1.address" in Treadle(tmp_path).run(*command[:2])[2]
+
+
+def test_over_tls_a_hosts_token_reaches_only_its_own_jobs(stack, tmp_path, monkeypatch):
+    authority, port = trustme.CA(), free_port()
+    ca, pem = tmp_path / "ca.pem", tmp_path / "both.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    fabric = start_switches(stack, tmp_path, Tls(pem, pem, ca))
+    to_switches = ("--switch-ca", ca, "--switch-certificate", pem, "--switch-key", pem)
+    serve(stack, fabric, "--listen", f"127.0.0.1:{port}", "--certificate", pem, *to_switches)
+    monkeypatch.setenv("TREADLE_CA", str(ca))
+
+    def client(token):
+        return stack.enter_context(Client(f"https://127.0.0.1:{port}", token))
+
+    operator = client(TOKEN)
+    eventually(lambda: len(synced(operator)) == 4, 120)
+    h1_token = Treadle(tmp_path, TREADLE_TOKEN=TOKEN)("token", "h1").strip()
+    h1 = client(h1_token)
+    join(h1, "mine", "h1")
+    join(operator, "theirs", "h2")
+    assert [job["name"] for job in h1.get("jobs")] == ["mine"]
+    for status, attempt in [
+        (401, lambda: client(None).get("jobs")),
+        (401, lambda: client(h1_token.replace("h1", "h2", 1)).get("jobs")),
+        (403, lambda: h1.get("status")),
+        (403, lambda: h1.request("PUT", "switches/spine1/drain")),
+        (403, lambda: h1.request("DELETE", "jobs/theirs")),
+        (403, lambda: h1.request("DELETE", "jobs/theirs/ranks/0", ticket="t")),
+        (403, lambda: join(h1, "another", "h2")),
+        (403, lambda: join(h1, "theirs", "h1")),
+    ]:
+        with pytest.raises(RefusedError) as refusal:
+            attempt()
+        assert refusal.value.status == status
+
+
+def test_a_switch_that_never_answers_delays_no_other(stack, tmp_path):
+    mute = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    fabric = start_switches(stack, tmp_path, spine2=f"127.0.0.1:{mute.getsockname()[1]}")
+    process, client = serve(stack, fabric)
+    eventually(lambda: synced(client) == {"leaf1", "leaf2", "spine1"}, 120)
+    client.request("PUT", "switches/spine2/drain")
+    assert "spine2" not in str(client.get("switches/leaf1/routes"))
+
+    with httpx.Client(transport=httpx.HTTPTransport(uds=client.address)) as http:
+        metrics = http.get("http://treadle/metrics").text
+        assert (
+            "/v1/switches/{name}/drain" in http.get("http://treadle/openapi.json").json()["paths"]
+        )
+    assert 'treadle_switch_up{switch="spine2"} 0.0' in metrics
+    assert "treadle_switches_drained 1.0" in metrics
+    process.terminate()
+    assert process.wait(30) == 0
+
+
+@pytest.mark.slow
+def test_a_standby_takes_over_with_the_jobs_and_the_old_leader_is_fenced(stack, tmp_path):
+    if not shutil.which("etcd"):
+        pytest.skip("needs etcd: sudo apt install etcd-server")
+    store = stack.enter_context(local_etcd())
+    fabric, ports = start_switches(stack, tmp_path), [free_port(), free_port()]
+    replicas = ",".join(f"http://127.0.0.1:{port}" for port in ports)
+    either = stack.enter_context(Client(replicas, TOKEN))
+    leader, _ = serve(stack, fabric, "--store", store, "--listen", f"127.0.0.1:{ports[0]}")
+    eventually(lambda: len(synced(either)) == 4, 120)
+    join(either, "kept", "h1")
+    either.request("PUT", "switches/spine1/drain")
+    jobs = either.get("jobs")
+    _, standby = serve(stack, fabric, "--store", store, "--listen", f"127.0.0.1:{ports[1]}")
+
+    leader.send_signal(signal.SIGSTOP)  # it keeps its streams to the switches open
+    eventually(lambda: len(synced(standby)) == 4, 120)
+    assert (standby.get("jobs"), standby.get("status")["updates_written"]) == (jobs, 0)
+    leader.send_signal(signal.SIGCONT)
+    assert leader.wait(60) == 1
+    either.request("DELETE", "switches/spine1/drain")
+    assert "spine1" in str(either.get("switches/leaf1/routes"))
