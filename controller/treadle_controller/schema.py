@@ -71,17 +71,25 @@ class Schema:
         """Return the reads that together cover all that a plan can write."""
         engine = p4r.PacketReplicationEngineEntry
         wanted = [
-            p4r.Entity(packet_replication_engine_entry=engine(multicast_group_entry={})),
-            p4r.Entity(packet_replication_engine_entry=engine(clone_session_entry={})),
+            p4r.Entity(
+                packet_replication_engine_entry=engine(
+                    multicast_group_entry=p4r.MulticastGroupEntry()
+                )
+            ),
+            p4r.Entity(
+                packet_replication_engine_entry=engine(clone_session_entry=p4r.CloneSessionEntry())
+            ),
         ]
         for table_id, table in self._table_by_id.items():
             if table.implementation_id:  # plans hold no action profiles, so leave those alone
                 continue
             if table.match_fields and not table.is_const_table:
-                wanted.append(p4r.Entity(table_entry={"table_id": table_id}))
+                wanted.append(p4r.Entity(table_entry=p4r.TableEntry(table_id=table_id)))
             if not table.const_default_action_id:
                 wanted.append(
-                    p4r.Entity(table_entry={"table_id": table_id, "is_default_action": True})
+                    p4r.Entity(
+                        table_entry=p4r.TableEntry(table_id=table_id, is_default_action=True)
+                    )
                 )
         return wanted
 

@@ -170,14 +170,15 @@ class _Builder:
                 raise _refusal(key, "a key must be a plain name")
             if key.value in found:
                 raise _refusal(key, f"{key.value!r} appears twice: remove or rename one")
-            found[key.value] = self._value(next(self._events), depth)
+            found[key.value] = self._value(next(self._items()), depth)
         if isinstance(found.get("<<"), dict):
             return {**found.pop("<<"), **found}
         return found
 
 
 def _refusal(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+    mark: Any = event.start_mark
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 def _line_of(text: str, location: Location) -> int | None:

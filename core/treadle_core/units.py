@@ -1,10 +1,14 @@
 """Rates, durations and sizes, as people type them and as Treadle prints them."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PlainSerializer, SerializationInfo
+
+WITH_UNITS = "with units"
+"""The context in which a model dumps its rates and durations as a file would have them."""
 
 _QUANTITY = re.compile(r"(\d[\d_]*\.?\d*(?:e[+-]?\d{1,2})?|\.\d+)\s*(\D*)", re.IGNORECASE)
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -76,13 +80,11 @@ def format_size(size_bytes: float) -> str:
     return _format(size_bytes, ("B", "kB", "MB", "GB", "TB"))
 
 
-def exact_rate(rate_bps: int) -> str:
-    """Write a rate for a file, with no rounding."""
+def _exact_rate(rate_bps: int) -> str:
     return _exact(rate_bps, ("b/s", "kb/s", "Mb/s", "Gb/s"))
 
 
-def exact_duration(duration_ns: int) -> str:
-    """Write a duration for a file, with no rounding."""
+def _exact_duration(duration_ns: int) -> str:
     return _exact(duration_ns, ("ns", "us", "ms", "s"))
 
 
@@ -98,7 +100,14 @@ def _format(value: float, units: tuple[str, ...]) -> str:
     return f"{value:.3g} {units[power]}" if abs(value) < 999.5 else f"{value:.0f} {units[power]}"
 
 
+def _in_files(write: Callable[[int], str]) -> PlainSerializer:
+    def serialize(value: int, info: SerializationInfo) -> int | str:
+        return write(value) if info.context == WITH_UNITS else value
+
+    return PlainSerializer(serialize)
+
+
 # Field types for files that pydantic reads.
-RateBps = Annotated[int, BeforeValidator(parse_rate_bps)]
-DurationNs = Annotated[int, BeforeValidator(parse_duration_ns)]
+RateBps = Annotated[int, BeforeValidator(parse_rate_bps), _in_files(_exact_rate)]
+DurationNs = Annotated[int, BeforeValidator(parse_duration_ns), _in_files(_exact_duration)]
 SizeBytes = Annotated[int, BeforeValidator(parse_size_bytes)]

@@ -51,7 +51,9 @@ class SwitchUnderTest:
         self.fabric, self.name, self.profile = fabric, name, profile
         self.model = fabric.switches[name]
         self.schema = Schema(treadle_program().p4info)
-        self.dataplane = DataPlane({"platform": "eth", "qlen": 10**4, "dataplane": {"portclass": _Port}})
+        self.dataplane = DataPlane(
+            {"platform": "eth", "qlen": 10**4, "dataplane": {"portclass": _Port}}
+        )
         for number, packets in rig.ports.items():
             self.dataplane.port_add(packets, 0, number)
         self._to_cpu = queue.Queue()

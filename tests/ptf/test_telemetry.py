@@ -21,11 +21,15 @@ def watch(switch, **rule):
 def with_int(inner, stack=b"", remaining=7, instructions=NODE_AND_PORTS, hop_words=2, flags=0):
     """Return `inner` as it looks inside the fabric."""
     shim = struct.pack("!BBBB", 0x18, 3 + len(stack) // 4, 0, inner[IP].proto)
-    header = struct.pack("!HBBHHHH", 0x2000 | flags, hop_words, remaining, instructions, 0x5452, 0, 0)
+    header = struct.pack(
+        "!HBBHHHH", 0x2000 | flags, hop_words, remaining, instructions, 0x5452, 0, 0
+    )
     entropy = inner.sport ^ int.from_bytes(inner.dport.to_bytes(2, "little"))
     addresses = IP(src=inner[IP].src, dst=inner[IP].dst, ttl=inner[IP].ttl)
     rest = shim + header + stack + bytes(inner[IP].payload)
-    return Ether(src=ROUTER, dst=ROUTER) / addresses / UDP(sport=entropy, dport=1021, chksum=0) / rest
+    return (
+        Ether(src=ROUTER, dst=ROUTER) / addresses / UDP(sport=entropy, dport=1021, chksum=0) / rest
+    )
 
 
 def hop(switch, came_from, went_to):
@@ -74,13 +78,17 @@ def test_every_instruction_adds_its_words_and_the_unavailable_are_all_ones(make_
 
 
 @pytest.mark.parametrize(
-    ("size", "remaining", "flag"), [(32, 0, 0x0400), (1500 + 408 - 52 - 4, 7, 0x0200)], ids=["E", "M"]
+    ("size", "remaining", "flag"),
+    [(32, 0, 0x0400), (1500 + 408 - 52 - 4, 7, 0x0200)],
+    ids=["E", "M"],
 )
 def test_a_hop_with_no_room_sets_a_flag_and_adds_nothing(make_switch, size, remaining, flag):
     spine = make_switch(FABRIC, "spine1")
     inner = packet("h1", "h8", payload=bytes(size))
     spine.send("leaf1", with_int(inner, remaining=remaining))
-    assert spine.receive("leaf4")[1] == bytes(with_int(routed(inner), remaining=remaining, flags=flag))
+    assert spine.receive("leaf4")[1] == bytes(
+        with_int(routed(inner), remaining=remaining, flags=flag)
+    )
 
 
 @pytest.mark.parametrize("size", [7, 1400])

@@ -63,8 +63,13 @@ async def counters(service: Running, name: str) -> Counters:
     """Traffic by port, and drops by reason."""
     schema, switch = service.controller.schema, service.controller.state.fabric.switch(name)
     ids = [schema.tables[table].preamble.id for table in ("ingress_ports", "egress_ports")]
-    queries = [p4r.Entity(table_entry={"table_id": each, "counter_data": {}}) for each in ids]
-    queries.append(p4r.Entity(counter_entry={"counter_id": schema.counters["drops"].preamble.id}))
+    queries = [
+        p4r.Entity(table_entry=p4r.TableEntry(table_id=each, counter_data=p4r.CounterData()))
+        for each in ids
+    ]
+    queries.append(
+        p4r.Entity(counter_entry=p4r.CounterEntry(counter_id=schema.counters["drops"].preamble.id))
+    )
     ports = {port.number: PortCounters(port.number, port.peer.node) for port in switch.ports}
     reasons = {reason.value: reason.name.lower() for reason in DropReason}
     drops = {}

@@ -31,16 +31,17 @@ def draw(fabric: Fabric) -> str:
     svg.attrib |= {"width": f"{width:.0f}", "font-family": "sans-serif", "font-size": "12"}
     _add(svg, "rect", width="100%", height="100%", fill="white")
     cut = sum(name not in centre for name in fabric.switches)
-    summary = f"{len(fabric.hosts):,} hosts, {len(fabric.switches):,} switches, {len(fabric.links):,} links"
+    parts = {"hosts": fabric.hosts, "switches": fabric.switches, "links": fabric.links}
+    summary = ", ".join(f"{len(each):,} {kind}" for kind, each in parts.items())
     title = f"{fabric.spec.name}: {summary}" + f" ({cut:,} switches not drawn)" * bool(cut)
     _add(svg, "text", "".join(filter(str.isprintable, title)), x=_MARGIN, y=24, font_size=15)
 
     rates = sorted({rate for _, _, rate in cables}, reverse=True)
     colours = {rate: _LINES[index % len(_LINES)] for index, rate in enumerate(rates)}
     for index, rate in enumerate(rates[: len(_LINES)]):
-        x = _MARGIN + 115 * index
-        _add(svg, "path", d=f"M{x} 42h22", stroke=colours[rate], stroke_width=2)
-        _add(svg, "text", format_rate(rate), x=x + 28, y=46)
+        left = _MARGIN + 115 * index
+        _add(svg, "path", d=f"M{left} 42h22", stroke=colours[rate], stroke_width=2)
+        _add(svg, "text", format_rate(rate), x=left + 28, y=46)
     drawn = {cable: n for cable, n in cables.items() if cable[0] in centre and cable[1] in centre}
     opacity = min(0.9, max(0.15, 60 / max(1, len(drawn))))
     for (one, other, rate), count in drawn.items():

@@ -14,7 +14,7 @@ from treadle_controller.fabric.spec import (
     LinkSpec,
     SwitchSpec,
 )
-from treadle_core.units import exact_duration, exact_rate
+from treadle_core.units import WITH_UNITS
 
 
 def explicit_spec(fabric: Fabric, rate_scale: float = 1) -> FabricSpec:
@@ -45,9 +45,10 @@ def explicit_spec(fabric: Fabric, rate_scale: float = 1) -> FabricSpec:
 
 def to_yaml(spec: FabricSpec) -> str:
     """Return a fabric file that reads back as `spec`. The commonest rate and delay are defaults."""
-    data = {"version": FORMAT_VERSION, **spec.model_dump(mode="json", exclude_defaults=True)}
-    links = [{"rate": spec.link.rate, "delay": spec.link.delay} | k for k in data.pop("links", [])]
-    usual = {"rate": spec.link.rate, "delay": spec.link.delay}
+    given = spec.model_dump(mode="json", exclude_defaults=True, context=WITH_UNITS)
+    data = {"version": FORMAT_VERSION, **given}
+    usual = spec.link.model_dump(context=WITH_UNITS)
+    links = [usual | link for link in data.pop("links", [])]
     if spec.generate:  # its sizes are worth seeing even where they are the defaults
         shown = {"kind", "hosts_per_leaf", "leaves", "spines", "pods", "cores_per_spine"}
         shown -= UNUSED_KEYS.get(spec.generate.kind, set())
@@ -69,16 +70,4 @@ def to_yaml(spec: FabricSpec) -> str:
 
 def _dump(data: Any, flow: bool | None = None) -> str:
     width = 1 << 20 if flow else 100
-    return yaml.safe_dump(_with_units(data), sort_keys=False, default_flow_style=flow, width=width)
-
-
-def _with_units(data: Any) -> Any:
-    if not isinstance(data, dict):
-        return data
-    writers = {"rate": exact_rate, "uplink_rate": exact_rate, "delay": exact_duration}
-    return {
-        key: writers[key](value)
-        if key in writers and isinstance(value, int)
-        else _with_units(value)
-        for key, value in data.items()
-    }
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, width=width)

@@ -81,8 +81,9 @@ class Connection:
 
     async def arbitrate(self) -> None:
         """Wait for the switch, and become its primary controller."""
+        bid = p4r.MasterArbitrationUpdate(**self._who)
         self._stream = self._stub.StreamChannel(wait_for_ready=True)
-        await self._stream.write(p4r.StreamMessageRequest(arbitration=self._who))
+        await self._stream.write(p4r.StreamMessageRequest(arbitration=bid))
         while not (await self._receive()).HasField("arbitration"):
             pass
 
@@ -96,14 +97,15 @@ class Connection:
     async def send(self, port: int, frame: bytes) -> None:
         """Send a packet to one of the switch's ports. Only one call may be under way."""
         packet = p4r.PacketOut(
-            payload=frame, metadata=[{"metadata_id": 1, "value": encode_int(port)}]
+            payload=frame, metadata=[p4r.PacketMetadata(metadata_id=1, value=encode_int(port))]
         )
         await self._stream.write(p4r.StreamMessageRequest(packet=packet))
 
     async def runs(self, program: Program) -> bool:
         """Tell whether the switch already runs `program`."""
         request = p4r.GetForwardingPipelineConfigRequest(
-            device_id=self.target.device_id, response_type="COOKIE_ONLY"
+            device_id=self.target.device_id,
+            response_type=p4r.GetForwardingPipelineConfigRequest.COOKIE_ONLY,
         )
         try:
             answer = await self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
@@ -117,10 +119,14 @@ class Connection:
         """Give the switch `program`, with empty tables and registers."""
         await self._delete_groups()
         config = p4r.ForwardingPipelineConfig(
-            p4info=program.p4info, p4_device_config=program.json, cookie={"cookie": program.cookie}
+            p4info=program.p4info,
+            p4_device_config=program.json,
+            cookie=p4r.ForwardingPipelineConfig.Cookie(cookie=program.cookie),
         )
         request = p4r.SetForwardingPipelineConfigRequest(
-            action="VERIFY_AND_COMMIT", config=config, **self._who
+            action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
+            config=config,
+            **self._who,
         )
         await self._stub.SetForwardingPipelineConfig(request, timeout=5 * _TIMEOUT_S)
 
@@ -149,7 +155,8 @@ class Connection:
 
     async def _delete_groups(self) -> None:
         """BMv2 keeps its groups through a load, unseen, and adds a new group's ports to them."""
-        query = p4r.Entity(packet_replication_engine_entry={"multicast_group_entry": {}})
+        query = p4r.Entity()
+        query.packet_replication_engine_entry.multicast_group_entry.SetInParent()
         try:
             groups = await self.read([query])
         except grpc.RpcError as error:
@@ -157,7 +164,7 @@ class Connection:
                 return
             raise
         if groups:
-            updates = [p4r.Update(type="DELETE", entity=group) for group in groups]
+            updates = [p4r.Update(type=p4r.Update.DELETE, entity=group) for group in groups]
             await self._stub.Write(
                 p4r.WriteRequest(updates=updates, **self._who), timeout=_TIMEOUT_S
             )
@@ -189,6 +196,7 @@ def _refusals(error: Any, updates: Batch) -> list[str]:
     for update, detail in zip(updates, rpc_status.Status.FromString(details).details, strict=False):
         outcome = p4r.Error.FromString(detail.value)
         if outcome.canonical_code != rpc_code.OK:
-            reason = f"{rpc_code.Code.Name(outcome.canonical_code)} {outcome.message}".strip()
+            code = rpc_code.Code.ValueType(outcome.canonical_code)
+            reason = f"{rpc_code.Code.Name(code)} {outcome.message}".strip()
             found.append(f"to {update.operation.name.lower()} {describe(update.entry)}: {reason}")
     return found

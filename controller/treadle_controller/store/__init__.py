@@ -26,7 +26,7 @@ class Store(Protocol):
         """Return everything."""
 
     def commit(self, changes: Mapping[str, str | None]) -> None:
-        """Save changes durably; None removes a key. Even with none, it fails for a deposed leader."""
+        """Save changes durably; None removes a key. Even with none, a deposed leader fails."""
 
     def close(self) -> None:
         """Give up the lead."""

@@ -20,7 +20,7 @@ def read(data: dict[str, Any]) -> Draft:
     defaults = shaped(topology.get("defaults"), {}, ("topology", "defaults"))
     groups = shaped(topology.get("groups"), {}, ("topology", "groups"))
     for name, given in shaped(topology["nodes"], {}, ("topology", "nodes")).items():
-        place = ("topology", "nodes", name)
+        place: Location = ("topology", "nodes", name)
         node = shaped(given, {}, place)
         group = shaped(groups.get(str(node.get("group"))), {}, ("topology", "groups"))
         kind = (defaults | group | node).get("kind")

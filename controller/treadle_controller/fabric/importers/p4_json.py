@@ -27,7 +27,8 @@ def read_tutorial(data: dict[str, Any]) -> Draft:
     _nodes(draft, data, ())
     for index, link in enumerate(data["links"]):
         place = ("links", index)
-        ends, (delay, rate, *_) = _ends(link, place), [*link[2:], None, None]
+        ends = _ends(link, place)
+        delay, rate = (link[at] if at < len(link) else None for at in (2, 3))
         ends = [e if e in draft.data["hosts"] else _TUTORIAL_END.sub(r"\1:\2", e) for e in ends]
         _link(draft, ends, place, delay, rate)
     return draft
