@@ -27,6 +27,11 @@ class ParameterSet:
     algorithm: str
     ecn: Mapping[str, Any]
 
+    @property
+    def changes(self) -> dict[str, Any]:
+        """What it changes in a scenario."""
+        return {"nic.algorithm": self.algorithm, "fabric.congestion.ecn": self.ecn}
+
 
 PAPER = ParameterSet("paper", "dcqcn", {"low": "5 kB", "high": "200 kB", "chance": 0.01})
 VENDOR = ParameterSet(
