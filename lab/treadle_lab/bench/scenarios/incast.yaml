@@ -2,7 +2,7 @@
 version: 1
 name: incast
 fabric: oversubscribed.yaml
-nic: {timeout: 100 ms}  # a packet can wait tens of milliseconds under PFC alone
+nic: {payload: 4096, timeout: 100 ms}  # a packet can wait tens of milliseconds under PFC alone
 
 traffic:
   - incast: {name: congesting, senders: 32, size: 4 MB, start: 500 us, repeat: 3, period: 2 ms}

@@ -2,7 +2,7 @@
 version: 1
 name: microbursts
 fabric: oversubscribed.yaml
-nic: {timeout: 100 ms}
+nic: {payload: 4096, timeout: 100 ms}
 
 traffic:
   - incast:
