@@ -28,6 +28,15 @@ enum bit<8> IsolationKind {
     ISOLATE  = 3   // value: a flow's hash
 }
 
+// How a congesting queue has moved of late. One that was paused has NONE, as has any other queue
+// but for a heavy flow that was left in the data queue, which counts as GROWING.
+enum bit<2> Trend {
+    NONE     = 0,
+    DRAINING = 1,
+    STANDING = 2,
+    GROWING  = 3
+}
+
 header isolation_h {
     IsolationKind kind;
     bit<7>        reserved;

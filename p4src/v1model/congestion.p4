@@ -55,10 +55,10 @@ control Notices(inout headers_t hdr, inout metadata_t meta, in standard_metadata
 control CongestionEgress(inout headers_t hdr, inout metadata_t meta,
                          in standard_metadata_t standard) {
     apply {
-        bool at_root;
-        Queues.apply(hdr, meta, standard, at_root);
+        Trend trend;
+        Queues.apply(hdr, meta, standard, trend);
         if (meta.is_flow && standard.deq_qdepth != 0) {
-            Marking.apply(meta, standard, at_root);
+            Marking.apply(meta, standard, trend);
             if (meta.marked && hdr.ipv4.isValid() && hdr.ipv4.ecn != ECN_NOT_CAPABLE) {
                 hdr.ipv4.ecn = ECN_CONGESTED;
             }

@@ -1,8 +1,8 @@
 /*
  * Egress's half of isolation: it watches each port's two queues, and tells ingress of them.
  *
- * It also says whether a port is a root of congestion. A queue that is long because PFC paused it
- * is no root, and nor is one that is already draining.
+ * It also finds the congesting queue's trend, which tells a root of congestion: a queue that is
+ * long because PFC paused it is no root, and nor is one that is already draining.
  */
 #ifndef TREADLE_QUEUES_P4
 #define TREADLE_QUEUES_P4
@@ -33,34 +33,66 @@ control Pauses(in standard_metadata_t standard, in bit<32> now, in bit<32> gap, 
     }
 }
 
+@name(".depth_samples") register<bit<64>>(512) depth_samples;  // when ++ the congesting queue's
+
+// Compares a port's depth with that of one `window` before. Less than `step` is no movement.
+control Trends(in bit<32> port, in bit<32> now, in bit<32> depth, in bit<32> window,
+               in bit<32> step, in bool was_paused, out Trend trend) {
+    @name(".trends") register<bit<2>>(512) trends;
+
+    apply {
+        bit<64> sample;
+        bit<2> found;
+        depth_samples.read(sample, port);
+        trends.read(found, port);
+        trend = (Trend)found;
+        if (was_paused) {
+            trend = Trend.NONE;
+        } else if (now - sample[63:32] < window) {
+            return;
+        } else if (depth > sample[31:0] + step) {
+            trend = Trend.GROWING;
+        } else if (sample[31:0] > depth + step) {
+            trend = Trend.DRAINING;
+        } else {
+            trend = Trend.STANDING;
+        }
+        depth_samples.write(port, now ++ depth);
+        trends.write(port, (bit<2>)trend);
+    }
+}
+
 control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t standard,
-               out bool at_root) {
+               out Trend trend) {
     @name(".told_bars")      register<bit<64>>(512) told_bars;  // when ++ bytes
-    @name(".depth_samples")  register<bit<64>>(512) samples;    // when ++ the congesting queue's
-    @name(".draining_ports") register<bit<1>>(512)  draining_ports;
+    @name(".progress_times") register<bit<32>>(512) progress_times;
 
     bit<8>  ladder = 0;
     bit<19> busy_depth = 0;
     bit<19> filling_depth = 0;
-    bit<19> draining_fall = 0;
+    bit<19> crowded_depth = 0;
+    bit<19> patient_depth = 0;
+    bit<19> trend_step = 0;
+    bit<32> trend_window = 0;
     bit<32> period = 0;
-    bit<32> linger = 0;
+    bit<32> hold = 0;
     bit<32> pause_gap = 0;
-    bit<32> pause_memory = 0;
     bit<32> bar = 0;
 
     @name(".watch_queues")
-    action watch_queues(bit<8> ladder_id, bit<19> busy, bit<19> filling, bit<19> draining,
-                        bit<32> notice_period, bit<32> hold_time, bit<32> pause_gap_time,
-                        bit<32> pause_memory_time) {
+    action watch_queues(bit<8> ladder_id, bit<19> busy, bit<19> filling, bit<19> crowded,
+                        bit<19> patience, bit<19> step, bit<32> window_time, bit<32> notice_period,
+                        bit<32> hold_time, bit<32> pause_gap_time) {
         ladder = ladder_id;
         busy_depth = busy;
         filling_depth = filling;
-        draining_fall = draining;
+        crowded_depth = crowded;
+        patient_depth = patience;
+        trend_step = step;
+        trend_window = window_time;
         period = notice_period;
-        linger = hold_time;
+        hold = hold_time;
         pause_gap = pause_gap_time;
-        pause_memory = pause_memory_time;
     }
 
     @name(".watched_ports")
@@ -89,7 +121,7 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
     }
 
     apply {
-        at_root = false;
+        trend = Trend.NONE;
         if (!watched_ports.apply().hit) {
             return;
         }
@@ -97,7 +129,7 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
         bit<32> port = (bit<32>)standard.egress_port;
         bit<19> depth = standard.deq_qdepth;
         bool was_paused;
-        Pauses.apply(standard, now, pause_gap, pause_memory, was_paused);
+        Pauses.apply(standard, now, pause_gap, hold, was_paused);
         if (!meta.is_flow) {
             return;
         }
@@ -111,6 +143,14 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
                 return;
             }
             isolation_bars.apply();
+            // A flow that joined a crowded congesting queue would be trapped behind another root's
+            // flows, and have its host paused. So it is first marked where it is.
+            bit<64> sample;
+            depth_samples.read(sample, port);
+            if (sample[31:0] >= (bit<32>)crowded_depth && depth < patient_depth) {
+                trend = meta.recent_bytes >= bar ? Trend.GROWING : Trend.NONE;
+                return;
+            }
             names_flow = may_name_flow && meta.recent_bytes >= bar;
             bit<64> told;
             told_bars.read(told, port);
@@ -122,20 +162,17 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
         } else if (standard.priority == QUEUE_CONGESTING) {
             filling = (bit<1>)(depth >= filling_depth);
             names_flow = may_name_flow && depth != 0;
-            bit<64> sample;
-            bit<1> draining;
-            samples.read(sample, port);
-            draining_ports.read(draining, port);
-            if (!names_flow && now - sample[63:32] >= period) {
-                draining = (bit<1>)((bit<32>)depth + (bit<32>)draining_fall < sample[31:0]);
-                samples.write(port, now ++ (bit<32>)depth);
-                draining_ports.write(port, draining);
+            Trends.apply(port, now, (bit<32>)depth, trend_window, (bit<32>)trend_step, was_paused,
+                         trend);
+            bit<32> last;
+            progress_times.read(last, port);
+            if (!names_flow && now - last >= period) {
+                progress_times.write(port, now);
                 // While the queue lasts, only flows that have fallen silent are let go.
                 SET_NOTICE(IsolationKind.PROGRESS, standard.egress_port,
-                           depth == 0 ? meta.stamp : meta.stamp - linger, filling);
+                           depth == 0 ? meta.stamp : meta.stamp - hold, filling);
                 notifies = true;
             }
-            at_root = !was_paused && draining == 0;
         }
 
         if (names_flow) {

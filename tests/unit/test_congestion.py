@@ -27,6 +27,7 @@ HOLD_NS = 100_000
 HEAVY, LIGHT = 1, 2
 TO_THE_FABRIC = ETHERNET.pack(destination=FABRIC_MAC, ether_type=0x0800)
 ALWAYS = {"low": 0, "high": 0, "chance": 1}
+AT_ANY_ROOT = {"growing": ALWAYS, "standing": ALWAYS, "window": "4us"}
 
 
 class Packet(NamedTuple):
@@ -150,7 +151,7 @@ def request_for(flow):
     ],
 )
 def test_the_mode_decides_who_is_isolated_and_who_is_marked(mode, heavy_queue, marked):
-    leaf = Leaf(mode=mode, ecn=ALWAYS, root_ecn=ALWAYS)
+    leaf = Leaf(mode=mode, ecn=ALWAYS, roots=AT_ANY_ROOT)
     leaf.overload(1000)
     assert (leaf.join(HEAVY), leaf.join(LIGHT)) == (heavy_queue, Queue.DATA)
     assert leaf.marked_flows() == marked
@@ -274,7 +275,7 @@ def test_a_host_cannot_isolate_a_flow_and_a_neighbour_cannot_move_a_threshold():
 
 def test_a_queue_that_is_long_because_it_was_paused_marks_nothing():
     def marks(pause_ns):
-        leaf = Leaf(root_ecn=ALWAYS)
+        leaf = Leaf(roots=AT_ANY_ROOT)
         leaf.overload(500)
         leaf.hold(), leaf.wait(pause_ns), leaf.release()
         leaf.packets.clear()
@@ -286,7 +287,7 @@ def test_a_queue_that_is_long_because_it_was_paused_marks_nothing():
 
 
 def test_a_queue_that_is_draining_stops_marking():
-    leaf = Leaf(root_ecn=ALWAYS)
+    leaf = Leaf(roots=AT_ANY_ROOT)
     leaf.overload(1000)
     leaf.wait(10_000)
     leaf.packets.clear()

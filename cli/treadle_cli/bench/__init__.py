@@ -2,13 +2,15 @@
 
 import typer
 
-from treadle_cli.bench import allreduce, controller, lab, multicast, sim, switch
+from treadle_cli.bench import congestion, allreduce, controller, lab, multicast, sim, switch
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
 )
 app.command("allreduce")(allreduce.command)
 app.command("controller")(controller.command)
+app.command("hpcc")(congestion.hpcc)
+app.command("ici")(congestion.ici)
 app.command("lab")(lab.command)
 app.command("multicast")(multicast.command)
 app.command("sim")(sim.command)

@@ -51,8 +51,10 @@ class IsolationSettings(Section):
     )
     upstream_depth: _Size = 100_000
     """Of the congesting queue, from which the upstream switch is asked to isolate too."""
-    draining: Annotated[float, Field(ge=0, le=1)] = 0.1
-    """A queue that falls at this share of its port's rate is no longer a root."""
+    crowded_depth: _Size = 1_000_000
+    """Of the congesting queue, from which heavy flows are left in the data queue..."""
+    patient_depth: _Size = 600_000
+    """...until that is this long."""
     half_life: _Time | None = None
     """Of a flow's recent bytes. It is rounded to a power of two."""
     hold: _Time | None = None
@@ -67,14 +69,24 @@ class IsolationSettings(Section):
         return bars
 
 
+class RootSettings(Section):
+    """How the mode `ici` marks a congesting queue that is neither paused nor draining."""
+
+    growing: Red = Red(low=40_000, high=40_000, chance=1)
+    standing: Red = Red(low=50_000, high=300_000, chance=0.02)
+    window: _Time | None = None
+    """Over which a queue's trend is judged."""
+    tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """A queue stands while it moves at less than this share of its port's rate."""
+
+
 class CongestionSettings(Section):
     """What the switches do about congestion."""
 
     mode: Mode = "ici"
     ecn: Red = Red(low=5_000, high=200_000, chance=0.01)
     """For the modes `ecn` and `uncoordinated`, and in `ici` for the detour queue."""
-    root_ecn: Red = Red(low=50_000, high=400_000, chance=0.05)
-    """For the mode `ici`, in the congesting queue of a root."""
+    roots: RootSettings = RootSettings()
     isolation: IsolationSettings = IsolationSettings()
     flowlet_gap: _Time | None = None
     """The silence after which a flow may change its path. Without it, plain ECMP."""

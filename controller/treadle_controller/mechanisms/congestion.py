@@ -4,15 +4,22 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 from treadle_controller.entries import CloneSession, Entry, Range, Replica, default, entry
 from treadle_controller.fabric import Fabric, Port, Switch
-from treadle_controller.fabric.congestion import MAX_HOLD_NS, Red
+from treadle_controller.fabric.congestion import MAX_HOLD_NS, CongestionSettings, Red
 from treadle_controller.state import Mechanism, Planned, State, Watch
 from treadle_core.profiles import Profile
 from treadle_core.wire import telemetry
 from treadle_core.wire.base import PROTOCOL_UDP, Queue
-from treadle_core.wire.congestion import DSCP_DATA, PORT_NOTICES, SESSION_NOTICES, UDP_PORT_ROCE
+from treadle_core.wire.congestion import (
+    DSCP_DATA,
+    PORT_NOTICES,
+    SESSION_NOTICES,
+    UDP_PORT_ROCE,
+    Trend,
+)
 
 HPCC_WATCH = Watch(
     dscp=DSCP_DATA,
@@ -27,8 +34,9 @@ HPCC_WATCH = Watch(
 _MAX_DEPTH = 2**19 - 1
 _TYPICAL_PACKET_BYTES = 1100
 
-# A default time is what the slowest host takes to send this much: 4, 100 and 130 us at 100 Gb/s.
+# A default time is what the slowest host takes to send this much. 50 kB is 4 us at 100 Gb/s.
 _NOTICE_PERIOD_BYTES = 50_000
+_WINDOW_BYTES = 100_000
 _HOLD_BYTES = 1_250_000
 _HALF_LIFE_BYTES = 1_600_000
 
@@ -49,6 +57,22 @@ def _plan(fabric: Fabric, profile: Profile) -> Planned:
     return [(name, tuple(planner.entries(each))) for name, each in fabric.switches.items()]
 
 
+def _curves(settings: CongestionSettings) -> dict[tuple[Queue, Trend], Red]:
+    """Return what each mode marks. Detoured packets cannot be isolated, so they keep plain ECN."""
+    detour = {(Queue.DETOUR, Trend.NONE): settings.ecn}
+    both = Queue.CONGESTING, Queue.DATA
+    return {
+        "ecn": {**detour, (Queue.DATA, Trend.NONE): settings.ecn},
+        "uncoordinated": detour | dict.fromkeys(product(both, Trend), settings.ecn),
+        "ici": {
+            **detour,
+            (Queue.DATA, Trend.GROWING): settings.roots.growing,
+            (Queue.CONGESTING, Trend.GROWING): settings.roots.growing,
+            (Queue.CONGESTING, Trend.STANDING): settings.roots.standing,
+        },
+    }.get(settings.mode, {})
+
+
 @dataclass(frozen=True)
 class _Planner:
     fabric: Fabric
@@ -61,34 +85,25 @@ class _Planner:
             yield default("flowlets", "split_at_gaps", gap=self._ticks(settings.flowlet_gap))
         if settings.mode in ("isolation", "uncoordinated", "ici"):
             yield from self._isolation(switch)
-        curves = {
-            "ecn": dict.fromkeys((Queue.DATA, Queue.DETOUR), settings.ecn),
-            "uncoordinated": dict.fromkeys(
-                (Queue.CONGESTING, Queue.DATA, Queue.DETOUR), settings.ecn
-            ),
-            # Detoured packets cannot be isolated, so their queue keeps plain ECN.
-            "ici": {Queue.CONGESTING: settings.root_ecn, Queue.DETOUR: settings.ecn},
-        }
         for port in switch.ports:
-            for queue, curve in curves.get(settings.mode, {}).items():
-                roots_only = settings.mode == "ici" and queue is Queue.CONGESTING
-                yield self._marking(port, queue, curve, roots_only)
+            for (queue, trend), curve in _curves(settings).items():
+                yield self._marking(
+                    {"port": port.number, "queue": queue, "trend": trend}, port, curve
+                )
 
-    def _marking(self, port: Port, queue: Queue, curve: Red, roots_only: bool) -> Entry:
+    def _marking(self, key: dict[str, int], port: Port, curve: Red) -> Entry:
         scale = port.link.rate_bps / (curve.per_rate or port.link.rate_bps)
         low, high = self._depth(curve.low * scale), self._depth(curve.high * scale)
         slope = int(curve.chance * (2**32 - 1) / max(high - low, 1))
-        key = {"port": port.number, "queue": queue}
-        return entry(
-            "marking", key, "mark_by_depth", low=low, high=high, slope=slope, roots_only=roots_only
-        )
+        return entry("marking", key, "mark_by_depth", low=low, high=high, slope=slope)
 
     def _isolation(self, switch: Switch) -> Iterator[Entry]:
         settings = self.fabric.spec.congestion.isolation
-        period_ns = settings.notice_period or self._default_ns(_NOTICE_PERIOD_BYTES)
+        roots = self.fabric.spec.congestion.roots
+        window_ns = roots.window or self._default_ns(_WINDOW_BYTES)
+        period = self._ticks(settings.notice_period or self._default_ns(_NOTICE_PERIOD_BYTES))
         hold = self._ticks(settings.hold or self._default_ns(_HOLD_BYTES))
         half_life = self._ticks(settings.half_life or self._default_ns(_HALF_LIFE_BYTES))
-        period = self._ticks(period_ns)
 
         yield CloneSession(SESSION_NOTICES, Replica(PORT_NOTICES))
         ladders: dict[int, int] = {}
@@ -107,11 +122,13 @@ class _Planner:
                 ladder_id=ladders[scale],
                 busy=self._depth(settings.bars[0].depth * scale),
                 filling=self._depth(settings.upstream_depth * scale),
-                draining=self._depth(settings.draining * period_ns * bytes_per_ns),
+                crowded=self._depth(settings.crowded_depth * scale),
+                patience=self._depth(settings.patient_depth * scale),
+                step=self._depth(roots.tolerance * window_ns * bytes_per_ns),
+                window_time=self._ticks(window_ns),
                 notice_period=period,
                 hold_time=hold,
                 pause_gap_time=self._ticks(two_frames_ns) if self.profile.has_pfc else 0,
-                pause_memory_time=hold,
             )
         yield default(
             "isolation",
@@ -129,7 +146,7 @@ class _Planner:
             yield entry("isolation_bars", key, "set_bar", priority, recent_bytes=bar.recent)
 
     def _default_ns(self, size_bytes: int) -> float:
-        return size_bytes * 8e9 / self.host_bps
+        return min(size_bytes * 8e9 / self.host_bps, MAX_HOLD_NS)
 
     def _ticks(self, time_ns: float) -> int:
         return math.ceil(min(time_ns, MAX_HOLD_NS) / self.profile.tick_ns)

@@ -27,4 +27,13 @@ class IsolationKind(IntEnum):
     ISOLATE = 3
 
 
+class Trend(IntEnum):
+    """How a congesting queue has moved of late. Any other, and one that was paused, has NONE."""
+
+    NONE = 0
+    DRAINING = 1
+    STANDING = 2
+    GROWING = 3
+
+
 ISOLATION = Layout("isolation_h", kind=8, reserved=7, filling=1, port=16, value=32)

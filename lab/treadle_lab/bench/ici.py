@@ -4,7 +4,6 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -24,6 +23,15 @@ from treadle_lab.sim.scenario import load_scenario
 from treadle_lab.sim.sweep import on_every_core
 from treadle_lab.sim.traffic import FlowResult
 from treadle_lab.sim.workloads import Poisson
+
+FALSE_MARKS = "false marks"
+SHORT_P99, MEDIUM_P99, LONG_P99 = "under 100 kB", "to 1 MB", "1 MB and up"
+THROUGHPUT, MEAN_FLOW, LAST_FLOW = "Gb/s", "incast mean", "incast last"
+LOST, REORDERED = "lost", "reordered"
+
+_SIGNALS = FALSE_MARKS, "victims' marks", "victims' CNPs", "all CNPs", "pauses", LOST, REORDERED
+_TIMES = SHORT_P99, MEDIUM_P99, LONG_P99, MEAN_FLOW, LAST_FLOW, THROUGHPUT
+_ENOUGH_FALSE_MARKS = 1000
 
 
 class Case(NamedTuple):
@@ -53,10 +61,92 @@ class Setup:
         return {"fabric.congestion.mode": self.mode, **self.parameters.changes}
 
 
+FAN_INS = tuple(
+    Case(f"{senders}-to-1", "incast.yaml", {"traffic.0.incast.senders": senders})
+    for senders in (8, 32, 64)
+)
+CASES = (
+    *FAN_INS,
+    Case("microbursts", "microbursts.yaml", {}),
+    Case("10,000 flows", "many-flows.yaml", {}),
+)
+
+BASELINES = tuple(
+    Setup(title, mode, parameters)
+    for title, mode in (("DCQCN", "ecn"), ("both", "uncoordinated"))
+    for parameters in (PAPER, VENDOR)
+)
+ICI = Setup("ICI", "ici", PAPER)
+SETUPS = (
+    Setup("PFC", "off"),
+    Setup("isolation", "isolation"),
+    *BASELINES,
+    ICI,
+    Setup("ICI", "ici", VENDOR),
+)
+
+Table = Mapping[Setup, Mapping[str, Estimate]]
+
+
+def run(*, quick: bool, on_progress: Callable[[int, int], object] = lambda *_: None) -> Result:
+    """Run every case in every setup, with five seeds. `quick` takes one case and one seed."""
+    cases, seeds = (FAN_INS[1:2], [1]) if quick else (CASES, [1, 2, 3, 4, 5])
+    runs = list(product(cases, SETUPS, seeds))
+    samples: dict[tuple[str, Setup], list[dict[str, float]]] = {}
+    outcomes = zip(runs, on_every_core(lambda each: measure(*each), runs), strict=True)
+    for done, ((case, setup, _), metrics) in enumerate(outcomes, 1):
+        samples.setdefault((case.name, setup), []).append(metrics)
+        on_progress(done, len(runs))
+
+    tables: dict[str, dict[Setup, dict[str, Estimate]]] = {}
+    for (name, setup), found in samples.items():
+        row = {metric: Estimate.of(each[metric] for each in found) for metric in found[0]}
+        tables.setdefault(name, {})[setup] = row
+    shown = {
+        f"{name}: {title}": [
+            {"mode": str(setup), **{metric: row[metric] for metric in metrics}}
+            for setup, row in table.items()
+        ]
+        for name, table in tables.items()
+        for title, metrics in (("counts", _SIGNALS), ("victims' p99 and incasts, in us", _TIMES))
+    }
+    notes = [
+        "`both` is isolation with uncoordinated DCQCN. A figure is a mean over the seeds, with its "
+        "95% interval.",
+        f"Targets compare `{ICI}` with the best of the four DCQCN rows, metric by metric.",
+    ]
+    return Result(targets(tables), shown, notes)
+
+
+def targets(tables: Mapping[str, Table]) -> list[Target]:
+    """Judge ICI, with one set of parameters throughout, against each metric's best baseline."""
+    found, short_ratios = [], []
+    for name, table in tables.items():
+        ours = {metric: estimate.mean for metric, estimate in table[ICI].items()}
+        rivals = {metric: [table[setup][metric].mean for setup in BASELINES] for metric in ours}
+        if (fewest := min(rivals[FALSE_MARKS])) >= _ENOUGH_FALSE_MARKS:
+            fewer = fewest / max(ours[FALSE_MARKS], 1)
+            found.append(at_least(f"{name}: fewer false marks", fewer, 32, "times"))
+        share = 100 * ours[THROUGHPUT] / max(rivals[THROUGHPUT])
+        found.append(at_least(f"{name}: throughput", share, 99, "%"))
+        for metric in (MEAN_FLOW, LAST_FLOW):
+            later = 100 * (ours[metric] / min(rivals[metric]) - 1)
+            found.append(at_most(f"{name}: {metric} later", later, 5, "%"))
+        if name in (case.name for case in FAN_INS):
+            short_ratios.append(ours[SHORT_P99] / min(rivals[SHORT_P99]))
+    harmed = sum(table[ICI][each].mean for table in tables.values() for each in (LOST, REORDERED))
+    return [
+        *found,
+        at_least("short victims' p99 lower, best fan-in", 100 - 100 * min(short_ratios), 31, "%"),
+        at_least("short victims' p99 lower, worst fan-in", 100 - 100 * max(short_ratios), 0, "%"),
+        at_most("packets lost or reordered", harmed, 0),
+    ]
+
+
 def measure(case: Case, setup: Setup, seed: int) -> dict[str, float]:
     """Run one case once, and return each metric."""
     scenario = load_scenario(SCENARIOS / case.file, {**setup.changes, **case.changes, "seed": seed})
-    simulation = Simulation(scenario)
+    simulation = Simulation(scenario, sampled=False)
     arrivals, _ = scenario.workloads["victims"]
     assert isinstance(arrivals, Poisson)
     nics, delivered = simulation.traffic.nics.values(), []
@@ -71,13 +161,13 @@ def measure(case: Case, setup: Setup, seed: int) -> dict[str, float]:
     totals = result.totals
     return {
         FALSE_MARKS: sum(flow.false_marks for flow in result.flows),
-        "marks on victims": sum(flow.marks for flow in victims),
-        "CNPs to victims": sum(flow.cnps for flow in victims),
+        "victims' marks": sum(flow.marks for flow in victims),
+        "victims' CNPs": sum(flow.cnps for flow in victims),
         "all CNPs": sum(nic.totals.cnps for nic in nics),
         "pauses": totals.pauses,
         SHORT_P99: percentile(_times_us(sized(victims, 0, 1e5)), 99),
-        "p99 to 1 MB, us": percentile(_times_us(sized(victims, 1e5, 1e6)), 99),
-        "p99 beyond, us": percentile(_times_us(sized(victims, 1e6, math.inf)), 99),
+        MEDIUM_P99: percentile(_times_us(sized(victims, 1e5, 1e6)), 99),
+        LONG_P99: percentile(_times_us(sized(victims, 1e6, math.inf)), 99),
         THROUGHPUT: 8 * delivered[0] / arrivals.duration,
         MEAN_FLOW: statistics.fmean(_times_us(congesting)),
         LAST_FLOW: statistics.fmean(max(_times_us(flows)) for flows in rounds.values()),
@@ -88,7 +178,3 @@ def measure(case: Case, setup: Setup, seed: int) -> dict[str, float]:
 
 def _times_us(flows: Sequence[FlowResult]) -> list[float]:
     return [flow.completion_ns / 1000 for flow in flows if flow.completion_ns is not None]
-
-
-FALSE_MARKS, SHORT_P99, THROUGHPUT = "false marks", "p99 under 100 kB, us", "throughput, Gb/s"
-MEAN_FLOW, LAST_FLOW, LOST, REORDERED = "incast mean, us", "incast last, us", "lost", "reordered"

@@ -30,7 +30,9 @@ def simulate(scenario: Scenario) -> Result:
 class Simulation:
     """A scenario's network and traffic, ready to run. Taps and traces can be added first."""
 
-    def __init__(self, scenario: Scenario, *, traceable: bool = False) -> None:
+    def __init__(
+        self, scenario: Scenario, *, traceable: bool = False, sampled: bool = True
+    ) -> None:
         self.scenario = scenario
         setup, extensions = scenario.setup, scenario.extensions
         self.network = Network(
@@ -44,7 +46,7 @@ class Simulation:
             watches=(HPCC_WATCH,) if setup.nic.chosen(extensions.algorithms).needs_int else (),
         )
         self.traffic = Traffic(self.network, setup.nic, setup.seed, extensions.algorithms)
-        self._sampler = Sampler(self.traffic)
+        self._sampler = Sampler(self.traffic, periodic=sampled)
         self._last_seen: object = None
 
     def run(self, on_step: Callable[[], object] = lambda: None) -> Result:

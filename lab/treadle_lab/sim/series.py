@@ -39,7 +39,7 @@ class Series:
 class Sampler:
     """Samples until it has too many, then keeps every other one and samples half as often."""
 
-    def __init__(self, traffic: Traffic) -> None:
+    def __init__(self, traffic: Traffic, *, periodic: bool = True) -> None:
         self._traffic, self._network = traffic, traffic.network
         self._classes: dict[str, list[int]] = {}
         for wire in self._network.wires:
@@ -52,7 +52,8 @@ class Sampler:
         self._rates: list[dict[int, float]] = []
         self._followed: dict[str, list[FlowResult]] = {}
         self._flows_seen = 0
-        self._network.clock.after(self._interval_ns, self._on_timer)
+        if periodic:
+            self._network.clock.after(self._interval_ns, self._on_timer)
 
     def finish(self) -> Series:
         """Take a last sample, and return them all."""

@@ -15,4 +15,6 @@ fabric:
 nic: {algorithm: hpcc, payload: 1000, timeout: 100 ms}
 
 traffic:
-  - poisson: {sizes: websearch, load: 30%, duration: 4 ms}
+  - poisson: {sizes: websearch, load: 30%, duration: 2 ms}
+  # WebSearch alone has too few flows under 3 kB for a p99. These add a thousandth to the load.
+  - incast: {name: short, senders: 1, size: 1500, start: 1 ms, repeat: 1000, period: 1 us}

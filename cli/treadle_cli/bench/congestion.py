@@ -1,0 +1,48 @@
+"""`treadle bench ici` and `treadle bench hpcc`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.progress import Progress
+
+from treadle_cli.bench.report import report
+from treadle_cli.output import JsonFlag, errors
+
+QuickFlag = Annotated[bool, typer.Option("--quick", help="Run one case only, with one seed.")]
+
+
+def ici(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
+    """Compare ICI with PFC, DCQCN and isolation, in virtual time. It takes 12 CPU-minutes.
+
+    Example: treadle bench ici --quick
+    """
+    from treadle_lab.bench.ici import run
+
+    with _progress() as on_progress:
+        result = run(quick=quick, on_progress=on_progress)
+    report(result, as_json)
+
+
+def hpcc(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
+    """Compare HPCC with DCQCN on 320 hosts, in virtual time. It takes 4 CPU-minutes.
+
+    Example: treadle bench hpcc --quick
+    """
+    from treadle_lab.bench.hpcc import run
+
+    with _progress() as on_progress:
+        result = run(quick=quick, on_progress=on_progress)
+    report(result, as_json)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    # With no thread of its own to refresh it, the runs can fork safely.
+    shown = Progress(
+        console=errors, transient=True, auto_refresh=False, disable=not errors.is_terminal
+    )
+    with shown:
+        task = shown.add_task("runs", total=None)
+        yield lambda done, total: shown.update(task, completed=done, total=total, refresh=True)
