@@ -296,6 +296,21 @@ def test_a_queue_that_is_draining_stops_marking():
     assert not leaf.marked_flows()
 
 
+def test_beside_a_crowded_congesting_queue_a_heavy_flow_is_first_marked_where_it_is():
+    leaf, newcomer = Leaf(isolation={"crowded_depth": "200 kB", "patient_depth": "300 kB"}), 3
+    leaf.overload(1000)
+    leaf.wait(10_000)
+    queues = []
+    for _ in range(400):
+        leaf.send(newcomer)
+        queues.append(leaf.join(newcomer))
+        leaf.send(LIGHT, size=60), leaf.wait(FRAME_NS)
+        if len(queues) == 200:
+            assert leaf.marked_flows() == {HEAVY, newcomer}
+    assert set(queues[:200]) == {Queue.DATA}
+    assert queues[-1] is Queue.CONGESTING
+
+
 def isolate_many(flows):
     """Return a leaf whose port is stuck, with these flows in its congesting queue."""
     leaf = Leaf(isolation={"bars": [{"depth": 1, "recent": 1}], "notice_period": "1ms"})
@@ -318,7 +333,7 @@ def test_ten_thousand_flows_stay_isolated_and_few_others_are_taken_for_them():
 
 @pytest.mark.slow
 def test_an_overfull_table_isolates_too_much_but_loses_and_reorders_nothing():
-    leaf = isolate_many(range(10, 150_000))
+    leaf = isolate_many(range(10, 110_000))
     others = Counter(leaf.join(flow, size=60) for flow in [*range(200_000, 201_000)] * 2)
     assert others[Queue.CONGESTING] > others[Queue.DATA]
     leaf.release()

@@ -13,7 +13,11 @@ from treadle_cli.output import JsonFlag, errors
 QuickFlag = Annotated[bool, typer.Option("--quick", help="Run one case only, with one seed.")]
 
 
-def ici(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
+def ici(
+    quick: QuickFlag = False,
+    seeds: Annotated[int, typer.Option(min=1, max=5)] = 5,
+    as_json: JsonFlag = False,
+) -> None:
     """Compare ICI with PFC, DCQCN and isolation, in virtual time. It takes 12 CPU-minutes.
 
     Example: treadle bench ici --quick
@@ -21,7 +25,7 @@ def ici(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
     from treadle_lab.bench.ici import run
 
     with _progress() as on_progress:
-        result = run(quick=quick, on_progress=on_progress)
+        result = run(quick=quick, seeds=seeds, on_progress=on_progress)
     report(result, as_json)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +15,14 @@ from treadle_lab.sim.traffic import FlowResult
 
 SCENARIOS = Path(__file__).parent / "scenarios"
 
+OnProgress = Callable[[int, int], object]
+"""Gets the number of runs that are done, and of all."""
+
 # Student's t for 95%, by the number of samples.
 _T = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ParameterSet:
     """DCQCN's settings at the NIC, and the marking curve that goes with them."""
 

@@ -1,12 +1,20 @@
 """HPCC against DCQCN, on the 320-host fabric of HPCC's paper, in virtual time."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
 from treadle_lab.bench import Result, at_least
-from treadle_lab.bench.congestion_runs import PAPER, SCENARIOS, VENDOR, completed, percentile, sized
+from treadle_lab.bench.congestion_runs import (
+    PAPER,
+    SCENARIOS,
+    VENDOR,
+    OnProgress,
+    completed,
+    percentile,
+    sized,
+)
 from treadle_lab.sim.run import Simulation
 from treadle_lab.sim.scenario import load_scenario
 from treadle_lab.sim.sweep import on_every_core
@@ -25,12 +33,12 @@ SETUPS: Mapping[str, Mapping[str, Any]] = {
 _PUBLISHED = {30: {"DCQCN": 11.2, "HPCC": 2.38}, 50: {"DCQCN": 53.9, "HPCC": 2.70}}
 
 
-def run(*, quick: bool, on_progress: Callable[[int, int], object] = lambda *_: None) -> Result:
+def run(*, quick: bool, on_progress: OnProgress = lambda *_: None) -> Result:
     """Run each algorithm on the same flows, at 30% and 50% load. `quick` takes 30% only."""
     loads = [30] if quick else list(_PUBLISHED)
     runs = list(product(loads, SETUPS))
     rows = []
-    for row in on_every_core(lambda each: measure(*each), runs):
+    for row in on_every_core(lambda each: measure(*each, {}), runs):
         rows.append(row)
         on_progress(len(rows), len(runs))
 
@@ -43,9 +51,9 @@ def run(*, quick: bool, on_progress: Callable[[int, int], object] = lambda *_: N
     return Result(targets, {"Slowdown": rows, f"The paper's testbed: {SHORT_P99}": published})
 
 
-def measure(load: int, setup: str) -> dict[str, Any]:
+def measure(load: int, setup: str, more: Mapping[str, Any]) -> dict[str, Any]:
     """Run one algorithm at one load, and return its row."""
-    changes = {**SETUPS[setup], "traffic.0.poisson.load": f"{load}%"}
+    changes = {**SETUPS[setup], "traffic.0.poisson.load": f"{load}%", **more}
     scenario = load_scenario(SCENARIOS / "hpcc.yaml", changes)
     result = completed(Simulation(scenario, sampled=False).run())
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from treadle_lab.bench.congestion_runs import (
     SCENARIOS,
     VENDOR,
     Estimate,
+    OnProgress,
     ParameterSet,
     completed,
     percentile,
@@ -88,16 +89,20 @@ SETUPS = (
 Table = Mapping[Setup, Mapping[str, Estimate]]
 
 
-def run(*, quick: bool, on_progress: Callable[[int, int], object] = lambda *_: None) -> Result:
-    """Run every case in every setup, with five seeds. `quick` takes one case and one seed."""
-    cases, seeds = (FAN_INS[1:2], [1]) if quick else (CASES, [1, 2, 3, 4, 5])
-    runs = list(product(cases, SETUPS, seeds))
+def run(*, quick: bool, seeds: int = 5, on_progress: OnProgress = lambda *_: None) -> Result:
+    """Run every case in every setup, with seeds from 1. `quick` takes one case and one seed."""
+    cases, seeds = (FAN_INS[1:2], 1) if quick else (CASES, seeds)
+    runs = list(product(cases, SETUPS, range(1, seeds + 1)))
     samples: dict[tuple[str, Setup], list[dict[str, float]]] = {}
     outcomes = zip(runs, on_every_core(lambda each: measure(*each), runs), strict=True)
     for done, ((case, setup, _), metrics) in enumerate(outcomes, 1):
         samples.setdefault((case.name, setup), []).append(metrics)
         on_progress(done, len(runs))
+    return summarise(samples)
 
+
+def summarise(samples: Mapping[tuple[str, Setup], Sequence[Mapping[str, float]]]) -> Result:
+    """Turn each case's and setup's metrics, seed by seed, into tables and targets."""
     tables: dict[str, dict[Setup, dict[str, Estimate]]] = {}
     for (name, setup), found in samples.items():
         row = {metric: Estimate.of(each[metric] for each in found) for metric in found[0]}
