@@ -12,7 +12,7 @@ PYTHON ?= python3
 
 BIN := .venv/bin
 
-.PHONY: run stop test test-all lint p4 tofino bench lock setup setup-dev
+.PHONY: run stop test test-all lint p4 tofino bench lock setup setup-dev setup-torch
 
 run: setup
 	@$(BIN)/treadle lab up "$(TOPO)" --switch "$(SWITCH)" --tour
@@ -23,7 +23,7 @@ stop:
 test: setup-dev
 	$(BIN)/pytest -q -m "not slow"
 
-test-all: setup-dev
+test-all: setup-torch
 	$(BIN)/pytest -q -m slow
 
 lint: setup-dev
@@ -53,3 +53,6 @@ setup:
 
 setup-dev:
 	@PYTHON="$(PYTHON)" tools/setup dev
+
+setup-torch:
+	@PYTHON="$(PYTHON)" tools/setup torch
