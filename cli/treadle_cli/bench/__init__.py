@@ -2,7 +2,7 @@
 
 import typer
 
-from treadle_cli.bench import congestion, allreduce, controller, lab, multicast, sim, switch
+from treadle_cli.bench import allreduce, congestion, controller, lab, multicast, sim, switch
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
