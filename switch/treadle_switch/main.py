@@ -27,7 +27,7 @@ _EXAMPLES = """examples:
 # Scripts written for BMv2 pass these. There is no Thrift, no nanomsg and no fixed pool here.
 _IGNORED = (
     *("--thrift-port", "--nanolog", "--notifications-addr", "--log-level", "-L"),
-    *("--max-mc-groups", "--max-l1-entries", "--max-l2-entries"),
+    *("--max-mc-groups", "--max-l1-entries", "--max-l2-entries", "--dump-packet-data"),
 )
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
@@ -53,8 +53,6 @@ def _serve(given: argparse.Namespace) -> int:
     interfaces = dict(given.interface)
     if len(interfaces) < len(given.interface):
         raise TreadleError("two interfaces have the same port")
-    # Threads inherit the mask, so the signals wait for sigwait below, wherever they land.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     switch = LiveSwitch(
         interfaces,
         _options(given),
@@ -62,10 +60,12 @@ def _serve(given: argparse.Namespace) -> int:
         device_id=given.device_id,
         tls=_tls(given),
         pcap_dir=given.pcap,
-        log=_say,
+        log=partial(_append, Path(f"{given.log_file}.txt")) if given.log_file else _say,
     )
     if given.program:
         switch.load(given.program.read_bytes(), given.p4info.read_text() if given.p4info else None)
+    # Threads inherit the mask, so a signal waits for sigwait below, whenever it comes.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     with switch:
         _say(f"Server listening on {switch.address}")
         signal.sigwait(_STOP_SIGNALS)
@@ -73,6 +73,11 @@ def _serve(given: argparse.Namespace) -> int:
             if counts:
                 _say(f"{kind}: {', '.join(f'{name} {count}' for name, count in counts.items())}")
     return 0
+
+
+def _append(path: Path, line: str) -> None:
+    with path.open("a") as file:
+        print(line, file=file)
 
 
 def _test(given: argparse.Namespace) -> int:
@@ -88,7 +93,7 @@ def _options(given: argparse.Namespace) -> Options:
         drop_port=given.drop_port,
         priority_queues=given.priority_queues,
         seed=given.seed,
-        trace=given.log_console,
+        trace=given.log_console or bool(given.log_file),
         nanoseconds=given.nanoseconds,
         cell_bytes=given.cell_bytes,
         queue_capacity=given.queue_capacity,
@@ -130,6 +135,7 @@ def _switch_parser() -> argparse.ArgumentParser:
     add("--device-id", type=int, default=0, metavar="N")
     add("--pcap", nargs="?", const=Path(), type=Path, metavar="DIR", help="capture every port")
     add("--log-console", action="store_true", help="trace each packet")
+    add("--log-file", metavar="NAME", help="trace each packet into NAME.txt")
     add("--grpc-server-addr", default=DEFAULT_ADDRESS, metavar="ADDRESS", help="(%(default)s)")
     add("--grpc-server-ssl", action="store_true")
     add("--grpc-server-with-client-auth", action="store_true")

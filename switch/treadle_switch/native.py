@@ -24,8 +24,7 @@ _INTERFACE = (
     *(_RUNTIME / name for name in ("state.h", "traffic.h", "live.h")),
 )
 _FLAGS = [
-    "-D_GNU_SOURCE",
-    "-O3",
+    "-ftree-vectorize",
     "-fno-tree-slp-vectorize",
     "-fno-semantic-interposition",
     "-fno-strict-aliasing",

@@ -17,6 +17,7 @@ from treadle_switch.switch import Switch
 T = TypeVar("T")
 
 _PACKET_GAP_NS = 1000
+_FCS_BYTES = 4  # STF counts the bytes of a frame on the wire
 _DIGIT_BITS = {"0x": 4, "0o": 3, "0b": 1}
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     "==": operator.eq,
@@ -51,6 +52,7 @@ class _Runner:
         self._datapath, self._program = self._switch.datapath, self._switch.datapath.program
         self._sent: dict[int, list[bytes]] = defaultdict(list)
         self._expected: dict[int, list[str]] = defaultdict(list)
+        self._entrances: set[int] = set()
         self._unchecked: set[int] = set()
         self._named_entries: dict[str, Entry] = {}
         self._nodes: list[list[tuple[int, int]]] = []
@@ -67,7 +69,8 @@ class _Runner:
         method(text)
 
     def compare(self) -> Iterator[str]:
-        for port in sorted({*self._sent, *self._expected} - self._unchecked):
+        """As in p4c's runner, the switch has only the ports that the test names."""
+        for port in sorted({*self._entrances, *self._expected} - self._unchecked):
             sent, expected = self._sent[port], self._expected[port]
             if len(sent) != len(expected):
                 yield f"port {port}: expected {len(expected)} packets, got {len(sent)}"
@@ -79,6 +82,7 @@ class _Runner:
     def _do_packet(self, text: str) -> None:
         port, *digits = text.split()
         frame, now_ns = bytes.fromhex("".join(digits)), self._switch.now_ns + _PACKET_GAP_NS
+        self._entrances.add(int(port))
         for out, sent in self._switch.process(int(port), frame, now_ns):
             self._sent[out].append(sent)
         if self._log:
@@ -102,9 +106,8 @@ class _Runner:
         table = self._direct_table(table_name)
         if table.constant_entries:
             raise TreadleError(f"the entries of {table.name} are constant")
-        names = {field.slot.name.replace("$valid$", "valid"): field for field in table.fields}
         given = {
-            _named(names, re.sub(r"\$(\d+)", r"[\1]", name).replace("$valid$", "valid")): value
+            _key_field(table, name): value
             for name, value in re.findall(r"([^\s:]+)\s*:\s*(\S+)", matches)
         }
         pairs = [_match(field, given.get(field)) for field in table.fields]
@@ -130,7 +133,8 @@ class _Runner:
             counter = self._datapath.entry_counter(_named(self._named_entries, index[1:]))
         else:
             counter = self._datapath.cell(*self._cell("counter", name, index))
-        count = getattr(self._datapath.read_counts(counter)[0], unit or "packets")
+        ((packets, size),) = self._datapath.read_counts(counter)
+        count = size + _FCS_BYTES * packets if unit == "bytes" else packets
         if unit and not _COMPARISONS[comparison](count, _number(wanted)):
             self.failures.append(f"check_counter {text}: it is {count}")
 
@@ -230,6 +234,13 @@ def _named(items: Mapping[str, T], name: str) -> T:
     if len(found) != 1:
         raise TreadleError(f"{name!r} names {'several things' if found else 'nothing'} here")
     return found[0]
+
+
+def _key_field(table: Table, name: str) -> KeyField:
+    """STF writes an index as $0, and names a header's validity by the header, or as `valid`."""
+    name = re.sub(r"\$(\d+)", r"[\1]", name).replace("$valid$", "valid")
+    fields = {field.slot.name.replace("$valid$", "valid"): field for field in table.fields}
+    return fields.get(f"{name}.valid") or _named(fields, name)
 
 
 def _number(text: str) -> int:

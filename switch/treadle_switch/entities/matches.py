@@ -1,12 +1,13 @@
 """Between P4Runtime's match fields and a table's packed keys."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from treadle_core.p4runtime import encode_int, p4i, p4r
 from treadle_switch.entities.checks import invalid, unsigned
 from treadle_switch.errors import ProgramError
 from treadle_switch.program.reading import ones
-from treadle_switch.program.tables import Key, Match, Slot, Table, prefix_mask
+from treadle_switch.program.tables import Key, Match, Slot, Table
 
 _KINDS = {
     p4i.MatchField.EXACT: ("exact", Match.EXACT),
@@ -23,7 +24,7 @@ class KeyFormat:
     def __init__(self, infos: Sequence[p4i.MatchField], slots: Sequence[Slot]) -> None:
         if any(info.match_type not in _KINDS for info in infos):
             raise ProgramError("a match kind is not supported")
-        self._fields = {
+        self._fields: dict[int, tuple[Any, Slot]] = {
             info.id: (_KINDS[info.match_type][0], slot._replace(name=info.name))
             for info, slot in zip(infos, slots, strict=True)
         }
@@ -48,17 +49,17 @@ class KeyFormat:
             raise ProgramError("its key differs between the P4Info and the JSON")
         return cls(info.match_fields, [field.slot for field in table.fields])
 
-    def decode(self, matches: Iterable[p4r.FieldMatch], priority: int) -> Key:
+    def decode(self, matches: Sequence[p4r.FieldMatch], priority: int) -> Key:
         """Pack a key. With a `priority` of 0, a prefix's length takes its place."""
         value = mask = low = prefix_length = 0
         high, seen = self._open_ranges, set()
-        for match in matches:
+        for match in matches[:]:  # protobuf makes a list much faster than it iterates
             key = match.field_id
             if key not in self._fields or key in seen:
                 raise invalid(f"match field {key} is {'repeated' if key in seen else 'unknown'}")
             seen.add(key)
             kind, (name, position, bits) = self._fields[key]
-            if match.WhichOneof("field_match_type") != kind:
+            if not match.HasField(kind):
                 raise invalid(f"{name} needs a match of kind {kind}")
             content = getattr(match, kind)
             if kind == "range":
@@ -71,7 +72,7 @@ class KeyFormat:
                 prefix_length = content.prefix_len
                 if not 0 <= prefix_length <= bits:
                     raise invalid(f"{name} has {bits} bits, so no prefix of {prefix_length}")
-                own_mask = prefix_mask(bits, prefix_length)
+                own_mask ^= own_mask >> prefix_length
             elif kind == "ternary":
                 own_mask = unsigned(content.mask, bits, f"the mask of {name}")
             if bits and not own_mask:
@@ -80,8 +81,9 @@ class KeyFormat:
                 raise invalid(f"{name} is {own_value:#x}, with bits outside its mask {own_mask:#x}")
             value |= own_value << position
             mask |= own_mask << position
-        if missing := self._required - seen:
-            raise invalid(f"the exact field {self._fields[min(missing)][1].name} is missing")
+        if not self._required <= seen:
+            _, missing = self._fields[min(self._required - seen)]
+            raise invalid(f"the exact field {missing.name} is missing")
         return Key(value, mask, low, high, priority or prefix_length)
 
     def encode(self, key: Key) -> Iterator[p4r.FieldMatch]:

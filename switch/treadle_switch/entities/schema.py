@@ -13,6 +13,8 @@ from treadle_switch.program import Array, ArrayKind, Program
 from treadle_switch.program.reading import find, ones, within
 from treadle_switch.program.tables import Action, Slot, Table
 
+_TABLE_ONLY, _DEFAULT_ONLY = p4i.ActionRef.TABLE_ONLY, p4i.ActionRef.DEFAULT_ONLY
+
 
 @dataclass(frozen=True)
 class _BoundAction:
@@ -43,10 +45,10 @@ class CallFormat:
         if not bound:
             raise invalid(f"it has no action with id {message.action_id}")
         action, parameters = bound.action, bound.parameters
-        if bound.scope == (p4i.ActionRef.TABLE_ONLY if is_default else p4i.ActionRef.DEFAULT_ONLY):
+        if bound.scope == (_TABLE_ONLY if is_default else _DEFAULT_ONLY):
             raise denied(f"{action.name} {'cannot' if is_default else 'can only'} be the default")
         call, seen = action.number, set()
-        for parameter in message.params:
+        for parameter in message.params[:]:
             key = parameter.param_id
             if key not in parameters or key in seen:
                 state = "repeated" if key in seen else "unknown"

@@ -68,11 +68,15 @@ class _Table:
             target = self._profile.resolve(message.action)
             call = target.group.call
         else:
-            call, target = self._direct_call(message), None
-        count = decode_count(message.counter_data) if message.HasField("counter_data") else None
-        rates = decode_rates(message, "meter_config")
+            call, target = self._direct_call(message.action, is_default=False), None
+        count = rates = None
+        if message.HasField("counter_data"):
+            self.check_resources(counter=True)
+            count = decode_count(message.counter_data)
+        if message.HasField("meter_config"):
+            self.check_resources(meter=True)
+            rates = decode_rates(message, "meter_config")
         timeout_ns = message.idle_timeout_ns
-        self.check_resources(counter=count is not None, meter=rates is not None)
         if timeout_ns and (timeout_ns < 0 or not self.ages):
             raise invalid("an idle timeout must be positive, in a table with support_timeout")
 
@@ -102,15 +106,14 @@ class _Table:
             raise checks.denied("its default action is constant")
         call = self._table.default_call
         if message.HasField("action"):
-            call = self._direct_call(message)
+            call = self._direct_call(message.action, is_default=True)
         self._datapath.set_default(self._table, call)
         self._default = _Stored(None, call, None, message.metadata, message.controller_metadata)
 
-    def _direct_call(self, message: p4r.TableEntry) -> int:
-        action = message.action
+    def _direct_call(self, action: p4r.TableAction, *, is_default: bool) -> int:
         if not action.HasField("action"):
             raise invalid("its entries need an action, with no profile")
-        return self.schema.calls.decode(action.action, message.is_default_action)
+        return self.schema.calls.decode(action.action, is_default)
 
     def _key(self, message: p4r.TableEntry) -> Key:
         priority = message.priority

@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "interface.h"
 
 #include <errno.h>
@@ -83,6 +84,7 @@ bool interface_peek(tsw_interface *interface, u8 *spill, tsw_frame *frame) {
     struct tpacket2_hdr *slot = current_slot(interface);
     u32 status = __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE);
     if (!(status & TP_STATUS_USER)) return false;
+    __builtin_prefetch(interface->ring + (interface->cursor + 1) % SLOTS * SLOT_BYTES);
     interface->losing |= status & TP_STATUS_LOSING;
 
     u8 *data = (u8 *)slot + slot->tp_mac;

@@ -1,3 +1,4 @@
+#define _GNU_SOURCE
 #include "live.h"
 
 #include <errno.h>
@@ -17,7 +18,6 @@ enum {
     BURST = 64,             /* frames from one interface in one turn */
     BATCH = 128,            /* frames waiting to be sent */
     BATCH_BYTES = 1 << 18,
-    MAX_LAG_NS = 5000000,   /* a shaper that wakes late catches up, but only by this much */
     POLL_EVERY_NS = 500000, /* a busy thread still looks at its other descriptors */
     TIMER_SLACK_NS = 20000,
 };
@@ -227,7 +227,7 @@ tsw_live *tsw_live_create(tsw_switch *sw, tsw_traffic *traffic, u32 interfaces, 
         return NULL;
     }
     sw->notices.wake_fd = notice_fd;
-    tsw_traffic_go_live(traffic, send_later, live, MAX_LAG_NS);
+    tsw_traffic_go_live(traffic, send_later, live, live->start_ns);
     return live;
 }
 

@@ -1,9 +1,10 @@
 /* Table writes: they keep the structures that match.h searches. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "match.h"
 
-enum { FIRST_SLOT_BITS = 3, MAX_FILTER_BITS = 20 };
+enum { FIRST_SLOT_BITS = 3, MAX_FILTER_BITS = 20, HUGE_PAGE = 1 << 21 };
 
 /* One distinct mask of a ternary table. The list is sorted by falling `top_rank`. */
 typedef struct tsw_mask {
@@ -40,14 +41,23 @@ static void add_to_filter(tsw_table *table, const tsw_entry *entry) {
     for (u64 i = first; i < first + span; i++) table->lengths[i] |= 1u << (length - 1);
 }
 
+/* Probes land at random, so in a large table each would also miss the TLB. */
+static u64 *allocate_slots(size_t size) {
+    if (size < HUGE_PAGE) return aligned_alloc(CACHE_LINE, size);
+    size += -size % HUGE_PAGE;
+    u64 *slots = aligned_alloc(HUGE_PAGE, size);
+    if (slots) madvise(slots, size, MADV_HUGEPAGE);
+    return slots;
+}
+
 static bool resize(tsw_table *table, u32 slot_bits) {
     const tsw_shape *shape = table->shape;
     bool filtered = shape->kind == TSW_PREFIX;
     tsw_table old = *table;
     size_t size = slot_words(shape) * sizeof(u64) << slot_bits;
     table->slot_bits = slot_bits;
-    table->filter_bits = MIN(MIN(slot_bits + 1, MAX_FILTER_BITS), shape->prefix_width);
-    table->slots = aligned_alloc(CACHE_LINE, size);
+    table->filter_bits = MIN(MIN(slot_bits, MAX_FILTER_BITS), shape->prefix_width);
+    table->slots = allocate_slots(size);
     table->lengths = filtered ? calloc((size_t)1 << table->filter_bits, sizeof(u32)) : NULL;
     if (!table->slots || (filtered && !table->lengths)) {
         free(table->slots);

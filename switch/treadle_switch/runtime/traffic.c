@@ -3,6 +3,7 @@
 #include "port.h"
 
 #define NEVER UINT64_MAX
+#define MAX_LAG_NS 5000000 /* a shaper that wakes late catches up, but only by this much */
 
 enum { PFC_ETHER_TYPE_AND_OPCODE = 0x88080101, PFC_BYTES = 34, PFC_QUANTUM_BITS = 512 };
 #define UNSHAPED_RATE_BPS 10000000000 /* gives a pause its length on a port with no rate */
@@ -13,6 +14,7 @@ struct tsw_traffic {
     tsw_sink *sink;
     void *sink_context;
     u64 max_lag_ns;
+    u64 origin_ns; /* the machine's time when this clock was at zero */
     u64 now_ns;
     u64 tick_ns; /* the generator's next packet; 0 until the clock is first read */
     u32 sequences[TSW_EVENT_RESUME + 1];
@@ -143,18 +145,22 @@ static void run_port(tsw_traffic *traffic, tsw_port *port) {
     if (ready && port->free_ns <= traffic->now_ns) serve(traffic, port, ready);
 }
 
-static void run_generator(tsw_traffic *traffic, u64 now_ns) {
+/* All the switches of a machine tick together, so that they wake each other once, not in turn. */
+static u64 tick_after(const tsw_traffic *traffic, u64 time_ns) {
     u64 period = traffic->options.tick_ns;
-    traffic->tick_ns += period;
+    if (!wants(traffic, TSW_EVENT_TICK)) return NEVER;
+    return time_ns + period - (traffic->origin_ns + time_ns) % period;
+}
+
+static void run_generator(tsw_traffic *traffic, u64 now_ns) {
     /* In real time, a burst of overdue ticks would look to P4 like a silence of its neighbours. */
-    if (traffic->max_lag_ns != NEVER && traffic->tick_ns <= now_ns)
-        traffic->tick_ns = now_ns + period;
+    bool skips = traffic->max_lag_ns != NEVER;
+    traffic->tick_ns = tick_after(traffic, skips ? now_ns : traffic->tick_ns);
     raise_event(traffic, (tsw_event){.kind = TSW_EVENT_TICK});
 }
 
 u64 tsw_traffic_advance(tsw_traffic *traffic, u64 now_ns) {
-    if (UNLIKELY(!traffic->tick_ns))
-        traffic->tick_ns = wants(traffic, TSW_EVENT_TICK) ? now_ns + traffic->options.tick_ns : NEVER;
+    if (UNLIKELY(!traffic->tick_ns)) traffic->tick_ns = tick_after(traffic, now_ns);
     u64 oldest_ns = now_ns - MIN(now_ns, traffic->max_lag_ns);
     for (;;) {
         if (UNLIKELY(traffic->dropped)) report_drops(traffic);
@@ -247,10 +253,11 @@ u32 tsw_traffic_depth(tsw_traffic *traffic, u16 port, u8 queue) {
     return traffic->ports[port].queues[queue].cells;
 }
 
-void tsw_traffic_go_live(tsw_traffic *traffic, tsw_sink *sink, void *context, u64 max_lag_ns) {
+void tsw_traffic_go_live(tsw_traffic *traffic, tsw_sink *sink, void *context, u64 origin_ns) {
     traffic->sink = sink;
     traffic->sink_context = context;
-    traffic->max_lag_ns = max_lag_ns;
+    traffic->origin_ns = origin_ns;
+    traffic->max_lag_ns = MAX_LAG_NS;
 }
 
 tsw_traffic *tsw_traffic_create(tsw_switch *sw, const tsw_traffic_options *options) {
@@ -259,7 +266,9 @@ tsw_traffic *tsw_traffic_create(tsw_switch *sw, const tsw_traffic_options *optio
     traffic->sw = sw;
     traffic->options = *options;
     traffic->dropped_end = &traffic->dropped;
-    tsw_traffic_go_live(traffic, notify_python, sw, NEVER);
+    traffic->sink = notify_python;
+    traffic->sink_context = sw;
+    traffic->max_lag_ns = NEVER;
     tsw_set_hooks(sw, &(tsw_hooks){traffic, enqueue, transmit, is_idle});
     return traffic;
 }

@@ -55,6 +55,6 @@ tsw_port_counters *tsw_traffic_counters(tsw_traffic *traffic, uint16_t port);
 uint32_t tsw_traffic_depth(tsw_traffic *traffic, uint16_t port, uint8_t queue);
 
 #ifndef CFFI
-/* Sends frames to `sink`, and makes up for at most `max_lag_ns` of lateness in real time. */
-void tsw_traffic_go_live(tsw_traffic *traffic, tsw_sink *sink, void *context, uint64_t max_lag_ns);
+/* Sends frames to `sink`, and takes time to be real: the monotonic clock, less `origin_ns`. */
+void tsw_traffic_go_live(tsw_traffic *traffic, tsw_sink *sink, void *context, uint64_t origin_ns);
 #endif /* CFFI */

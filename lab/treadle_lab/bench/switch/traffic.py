@@ -22,7 +22,7 @@ _HERE = Path(__file__).parent
 @functools.cache
 def native() -> tuple[Any, Any]:
     """Return cffi's `(ffi, lib)` for load.h."""
-    flags = ["-D_GNU_SOURCE", str(runtime_library())]
+    flags = [str(runtime_library())]
     built = build_library("bench", [_HERE / "load.c"], include_dirs=[INCLUDE_DIR], flags=flags)
     return open_library(built, _HERE / "load.h")
 
