@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from treadle_cli import bench, doctor, fabric, lab, push, serve, sim, topo, trace
+from treadle_cli import bench, doctor, fabric, lab, push, serve, shell, sim, topo, trace
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home
@@ -26,6 +26,7 @@ app.command()(serve.serve)
 app.command()(serve.token)
 app.add_typer(fabric.app)
 app.command()(trace.trace)
+app.command()(shell.shell)
 app.add_typer(sim.app, name="sim")
 app.command()(push.push)
 app.command()(push.receive)
