@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from treadle_core.cbuild import open_library
 from treadle_host.driver import C_FOLDER
@@ -20,7 +20,7 @@ _FILE_HEADER = struct.pack("<IHHiIII", _NANOSECOND_MAGIC, 2, 4, 0, 0, _SNAPSHOT_
 
 
 @contextmanager
-def pcap_of(wires: Iterable[Wire], clock: Clock, file: BinaryIO) -> Iterator[None]:
+def pcap_of(wires: Iterable[Wire], clock: Clock, file: IO[bytes]) -> Iterator[None]:
     """Write the frames that `wires` carry within the block, in order of time."""
     lag_ns = library()[1].SIM_MAX_WINDOW_NS
     held: list[Frame] = []

@@ -176,7 +176,8 @@ def _within(*place: str | int) -> Iterator[None]:
 
 def _scenario(file: Any, path: Path, extensions: Extensions) -> Scenario:
     values = {name: getattr(file, name) for name in Setup.model_fields}
-    setup, folder = Setup(**values | {"name": file.name or path.stem}), path.parent
+    values["name"] = file.name or path.stem
+    setup, folder = Setup(**values), path.parent
     with _within("fabric"):
         named = isinstance(file.fabric, str)
         fabric = load_fabric(folder / file.fabric) if named else build_fabric(file.fabric)
