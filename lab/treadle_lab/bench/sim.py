@@ -63,7 +63,7 @@ def run(scale: float = 1) -> Result:
 
 def measure(scenario: Path, changes: Mapping[str, Any]) -> Cost:
     """Run a scenario in a new process, so that the peak of memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(_measure, scenario, changes).result()
 
 
