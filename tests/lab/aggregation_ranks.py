@@ -3,6 +3,7 @@
 import os
 import warnings
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 
@@ -54,16 +55,17 @@ def exercise_the_hook(settings):
     dist.init_process_group("gloo")
     rank, found = dist.get_rank(), {}
 
-    def hooked(dtype):
+    def hooked(dtype, **options):
         layers = nn.Sequential(*(nn.Linear(64, 64) for _ in range(4))).to(dtype)
         model = nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=0.005)
-        return model, treadle_host.ddp.register(model)
+        return model, treadle_host.ddp.register(model, **options)
 
     def gradients(model):
         return torch.cat([each.grad.flatten() for each in model.parameters()]).float()
 
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         model, hook = hooked(dtype)
+        hook.job.all_reduce = Mock(wraps=hook.job.all_reduce)
         inputs = torch.randn(8, 64, generator=torch.Generator().manual_seed(rank)).to(dtype)
         for _ in range(2):  # DDP splits its buckets after the first step
             model.zero_grad()
@@ -77,12 +79,12 @@ def exercise_the_hook(settings):
         found[str(dtype)] = {
             "error": ((averaged - expected).abs().max() / expected.abs().max()).item(),
             "epsilon": torch.finfo(dtype).eps,
-            "buckets": len(model._get_ddp_logging_data()["rebuilt_bucket_sizes"].split(",")),
+            "buckets": hook.job.all_reduce.call_count / 2,
             "sent_bytes": hook.job.aggregation.counters.sent_bytes,
         }
         hook.close()
 
-    model, hook = hooked(torch.float32)
+    model, hook = hooked(torch.float32, pack16=True, prune=0.1)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01)
     scaler, found["scales"] = torch.amp.GradScaler("cpu", init_scale=8), []
     for step in range(3):

@@ -253,6 +253,21 @@ def test_a_path_that_passes_only_short_frames_times_out_in_the_end():
         all_reduce(jobs, random_arrays(2, LONG))
 
 
+@on_switches_and_hosts
+def test_a_rank_may_leave_as_soon_as_it_has_its_result(slots):
+    network = Network(LEAF_SPINE)
+    jobs = network.join("job", LEAF_SPINE.endpoints, aggregation_slots=slots)
+    arrays, started_ns = random_arrays(8, 1000), network.clock.now_ns
+
+    def reduce_and_leave(job):
+        with job:
+            return job.all_reduce(arrays[job.rank], timeout=TIMEOUT_S)
+
+    for result in network.clock.gather(partial(reduce_and_leave, job) for job in jobs):
+        assert_is_sum(result, arrays)
+    assert network.clock.now_ns - started_ns < 100 * US
+
+
 def test_ending_the_job_ends_the_wait():
     network = Network(LEAF_SPINE)
     jobs = warm_jobs(network)

@@ -172,8 +172,9 @@ static void on_share(struct epoch *epoch, struct message message, const lane_t *
     if (!epoch->reducer || !message.direct || message.slot % ranks != epoch->setup.rank)
         return;
     message.kind = reducer_take(epoch->reducer, &message, lanes);
+    /* This rank gets its own result last, since it may then leave the job. */
     if (message.kind == RESULT)
-        message.peer = epoch->setup.rank; /* so that the ranks do not all start with the same one */
+        message.peer = (epoch->setup.rank + 1) % ranks;
     if (message.kind)
         post(epoch, message, message.kind == RESULT ? ranks : 1);
 }
