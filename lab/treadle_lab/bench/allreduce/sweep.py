@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from treadle_core.errors import TreadleError
 from treadle_host.aggregation import error_bound
 
+JUDGED_BYTES = 16 * 2**20
 MAX_SIZES = 1000
 
 
@@ -18,7 +19,7 @@ class Sweep:
     """What to time, and how often."""
 
     sizes: tuple[int, ...] = ()
-    """If there are none, the one at which the targets are judged."""
+    """If there are none, JUDGED_BYTES, at which the targets are judged."""
     iterations: int = 1
     warmups: int = 1
     check: bool = True

@@ -4,12 +4,10 @@ from treadle_controller.fabric import build_fabric, leaf_spine
 from treadle_core.wire.aggregation import frame_bytes
 from treadle_host import Job
 from treadle_lab.bench import Result, at_least
-from treadle_lab.bench.allreduce.sweep import Inputs, Sweep, Timing, row
+from treadle_lab.bench.allreduce.sweep import JUDGED_BYTES, Inputs, Sweep, Timing, row
 from treadle_lab.sim import Faults, Network
 from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES
 
-JUDGED_BYTES = 4 * 2**20
-"""Larger sizes come nearer to the bound, but 128 results must fit in memory."""
 _LOSS_GOALS = ((0.0001, 85), (0.001, 65))
 
 
