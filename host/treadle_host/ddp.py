@@ -103,8 +103,8 @@ def register(
 def _to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     tensor = tensor.detach().cpu()
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(BFLOAT16_BITS)
-    return tensor.numpy()
+        return np.asarray(tensor.view(torch.int16).numpy()).view(BFLOAT16_BITS)
+    return np.asarray(tensor.numpy())
 
 
 def _to_torch(array: NDArray[Any]) -> torch.Tensor:

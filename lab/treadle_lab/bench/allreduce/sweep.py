@@ -40,7 +40,7 @@ def sizes_from(begin: str, end: str, factor: int, step: str | None) -> tuple[int
     step_bytes = None if step is None else _bytes_in(step)
     if size > last:
         raise TreadleError(f"the first size, {begin}, is above the last, {end}")
-    sizes = []
+    sizes: list[int] = []
     while size <= last:
         if len(sizes) == MAX_SIZES:
             raise TreadleError(f"that is over {MAX_SIZES:,} sizes: take larger steps")
