@@ -158,7 +158,7 @@ control Multicast(inout headers_t hdr, inout metadata_t meta, inout standard_met
         }
         bool has_climbed = false;
         if (climbs) {
-            MulticastUp.apply(hdr, meta, standard, dead, has_climbed);
+            MulticastUp.apply(hdr, meta, standard, dead, children != 0, has_climbed);
         }
         // With no way up, the members under this switch are still served.
         if (has_climbed) {

@@ -20,7 +20,7 @@ const bit<16> REPLICA_DETOUR = 0xFFF0;
 
 // Every switch of a tier reads the entropy alike, which is how reports come to meet.
 control MulticastUp(inout headers_t hdr, in metadata_t meta, inout standard_metadata_t standard,
-                    in port_set_t dead, out bool sent) {
+                    in port_set_t dead, in bool can_go_down, out bool sent) {
     bit<8> bucket;
     node_t next_node = 0;
     port_t backup_port = 0;
@@ -53,9 +53,10 @@ control MulticastUp(inout headers_t hdr, in metadata_t meta, inout standard_meta
                     hdr.multicast.merge_tiers = 0;
                     hdr.multicast.rerouted = 1;
                 }
-            } else {
+            } else if (turns_back || can_go_down) {
                 sent = false;
             }
+            // Otherwise the dead port is the only hope: its probes may just be late.
         }
     }
 }

@@ -160,6 +160,13 @@ def test_a_dead_uplink_is_replaced_and_a_report_on_the_other_is_not_merged_again
     assert (sent["merge_tiers"], sent["rerouted"]) == (0, 1)
 
 
+def test_with_every_uplink_dead_a_leaf_serves_its_own_members_or_else_tries_anyway(leaf):
+    for uplink in UPLINKS:
+        leaf.cut(uplink)
+    assert leaf.copies("h1", leaf.frame("h1", listed("h2", "h11"))) == {"h2": 1}
+    assert leaf.copies("h1", leaf.frame("h1", listed("h11"))) == {"spine1": 1}
+
+
 def test_a_dead_downlink_costs_one_detour_copy_and_no_report_waits_for_it(spine):
     spine.cut("leaf2")
     members = listed("h2", "h11", "h21")
