@@ -47,7 +47,8 @@ def router() -> Program:
 @functools.cache
 def prefixes() -> list[tuple[int, int]]:
     """Return random (address, length) pairs: over half are /24s, and the rest /16 to /32."""
-    rng, found = random.Random(1), {}
+    rng = random.Random(1)
+    found: dict[tuple[int, int], bool] = {}
     while len(found) < ROUTES:
         length = 24 if rng.random() < 0.55 else rng.randint(16, 32)
         found[rng.getrandbits(length) << 32 - length, length] = True

@@ -11,9 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def _main(seconds: float) -> None:
         for end in (name, f"{name}-far"):
             namespaces.run("ethtool", "--offload", end, *["rx", "off", "tx", "off", "sg", "off"])
             namespaces.run("ip", "link", "set", "dev", end, "up")
-    forwarders = {
+    forwarders: dict[str, Callable[[], AbstractContextManager[float | None]]] = {
         COPY_LOOP: _copy_loop,
         EMBEDDED: partial(_switch, [sys.executable, "-m", "treadle_switch.main"]),
         **({REFERENCE: partial(_switch, [BMV2])} if shutil.which(BMV2) else {}),
@@ -91,9 +91,10 @@ def _settled_count() -> int:
 @contextmanager
 def _copy_loop() -> Iterator[None]:
     ffi, lib = traffic.native()
+    source, sink = socket.if_nametoindex("in"), socket.if_nametoindex("out")
     stop = ffi.new("bool *")
     with ThreadPoolExecutor(1) as pool:
-        copying = pool.submit(lib.bench_copy, *map(socket.if_nametoindex, ("in", "out")), stop)
+        copying = pool.submit(lib.bench_copy, source, sink, stop)
         try:
             yield
         finally:
