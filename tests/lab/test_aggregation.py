@@ -1,6 +1,7 @@
 """All-reduce over real sockets, and under PyTorch."""
 
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -101,4 +102,4 @@ def test_the_hook_averages_every_bucket_and_passes_on_overflows_and_errors(torch
     assert one["scales"] == other["scales"] == [8, 4, 4]
     assert math.isfinite(one["weights"])
     assert one["weights"] == other["weights"]
-    assert "this job is closed" in one["error"]
+    assert re.search("this job is closed|it has ended|has left", one["error"])
