@@ -1,5 +1,6 @@
 """An incast is isolated and marked, and a small flow to the same host is left alone."""
 
+import math
 import statistics
 import tempfile
 import time
@@ -14,7 +15,7 @@ from treadle_core.units import format_duration, format_rate
 from treadle_core.wire.base import Queue
 from treadle_lab.live.lab import Lab
 from treadle_lab.live.switches import MAX_SHAPED_BPS
-from treadle_lab.tour.on_hosts.congestion import STOP, take_part
+from treadle_lab.tour.on_hosts.congestion import READY, START, STOP, take_part
 from treadle_lab.tour.step import UnsuitableError, expect
 
 TITLE = "Congestion: an incast is isolated and marked, and its victim is not"
@@ -41,8 +42,9 @@ def run(lab: Lab) -> Iterator[str]:
     *senders, victim = others[: _MAX_SENDERS + 1]
 
     with tempfile.TemporaryDirectory(dir=lab.files.run) as folder, ThreadPoolExecutor() as pool:
-        flows = pool.submit(lab.call, take_part, _parts(folder, senders, victim, receiver))
-        deadline_s = time.monotonic() + _PATIENCE_S
+        parts = _parts(folder, senders, victim, receiver)
+        flows = pool.submit(lab.call, take_part, parts)
+        deadline_s = math.inf  # a busy machine may take long to start the hosts' programs
 
         def until(find: Callable[[], Any]) -> Any:
             while not (found := find()) and time.monotonic() < deadline_s and not flows.done():
@@ -50,11 +52,15 @@ def run(lab: Lab) -> Iterator[str]:
             return found
 
         try:
+            until(lambda: len(list(Path(folder).glob(f"{READY}*"))) == len(parts))
+            deadline_s = time.monotonic() + _PATIENCE_S
+            Path(folder, START).touch()
             until(lambda: all(Path(folder, str(each.ip)).exists() for each in senders))
             victim_paths = pool.submit(until, partial(_trace, lab, victim, receiver))
             isolated = [until(partial(_isolated, lab, each, receiver)) for each in senders]
             victim_paths.result()
         finally:
+            Path(folder, START).touch()
             Path(folder, STOP).touch()
         counters = flows.result()
 

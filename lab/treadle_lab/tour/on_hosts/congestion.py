@@ -9,7 +9,7 @@ from typing import Any
 from treadle_host.roce import NicSettings
 from treadle_host.roce.live import LiveNic
 
-LISTENING, STOP = "listening", "stop"
+READY, START, STOP = "ready-", "start", "stop"
 
 _QUEUE_PAIR = 2
 _POLL_S = 0.04
@@ -25,9 +25,10 @@ def take_part(
     """Receive, or else send one message after another. A file named after us tells of a CNP."""
     signals = Path(folder)
     with LiveNic(NicSettings(**settings), **address) as nic:
+        (signals / f"{READY}{address['ip']}").touch()
         if to is None:
             return _receive(nic, signals)
-        while not (signals / LISTENING).exists():
+        while not (signals / START).exists():
             time.sleep(_POLL_S)
         idle = True
         while not (signals / STOP).exists():
@@ -42,7 +43,6 @@ def take_part(
 
 def _receive(nic: LiveNic, signals: Path) -> dict[str, Any]:
     """Return each sender's counters, by its address."""
-    (signals / LISTENING).touch()
     counters = {}
     while not (signals / STOP).exists():
         for completion in nic.wait(_POLL_S):
