@@ -22,6 +22,7 @@ Location = tuple[str | int, ...]
 _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SHOWN_ERRORS = 10
+_LIKELY_FIXES = {"\t": ": indent with spaces, not tabs", "```": ": remove the Markdown fence"}
 _YAML_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -91,8 +92,10 @@ def parse_document(text: str, path: Path) -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
-        tabs = "\t" in text.split("\n")[min(line, text.count("\n"))]
-        fix = ": indent with spaces, not tabs" if tabs else ""
+        faulty = text.split("
+")[min(line, text.count("
+"))]
+        fix = next((fix for sign, fix in _LIKELY_FIXES.items() if sign in faulty), "")
         opened = error.context_mark
         context = f" ({error.context} from line {opened.line + 1})" if opened else ""
         raise TreadleError(f"{path}:{line + 1}: {error.problem}{context}{fix}") from None
