@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from treadle_cli import bench, doctor, fabric, lab, push, serve, shell, sim, topo, trace
+from treadle_cli import bench, doctor, fabric, lab, place, push, serve, shell, sim, topo, trace
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home
@@ -28,6 +28,7 @@ app.add_typer(fabric.app)
 app.command()(trace.trace)
 app.command()(shell.shell)
 app.add_typer(sim.app, name="sim")
+app.command()(place.place)
 app.command()(push.push)
 app.command()(push.receive)
 app.add_typer(bench.app, name="bench")

@@ -2,7 +2,16 @@
 
 import typer
 
-from treadle_cli.bench import allreduce, congestion, controller, lab, multicast, sim, switch
+from treadle_cli.bench import (
+    allreduce,
+    congestion,
+    controller,
+    lab,
+    multicast,
+    sim,
+    switch,
+    training,
+)
 
 app = typer.Typer(
     help="Measure Treadle against its targets.\n\nExample: treadle bench lab", no_args_is_help=True
@@ -15,3 +24,4 @@ app.command("lab")(lab.command)
 app.command("multicast")(multicast.command)
 app.command("sim")(sim.command)
 app.command("switch")(switch.command)
+app.command("training")(training.command)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -64,6 +65,9 @@ class Counters:
     marked_packets: int
     reordered_packets: int
     bad_frames: int
+
+
+_counter_values = attrgetter(*(each.name for each in fields(Counters)))
 
 
 class Outcome(IntEnum):
@@ -190,4 +194,4 @@ def _interface() -> tuple[Any, Any]:
 
 
 def _counters(counters: Any) -> Counters:
-    return Counters(*(getattr(counters, each.name) for each in fields(Counters)))
+    return Counters(*_counter_values(counters))

@@ -44,7 +44,7 @@ class ControlPlane:
         """Each is shown the controller after a decision. What it returns is called once the
         switches have confirmed that decision's writes."""
         self._switches, self._clock, self._packet_out = switches, clock, packet_out
-        self._write_delay_ns = write_delay_ns
+        self.write_delay_ns = write_delay_ns
         self._steps: deque[tuple[int, Action]] = deque()
         self._stepping = False
         self._timer_ns: int | None = None
@@ -99,7 +99,7 @@ class ControlPlane:
         writes = self.controller.on_switch_reset()
         restore = partial(self._restore, switch, self._blank.get(switch), self._whole_plan(switch))
         self._add_waves(writes)
-        self._add_step(self._write_delay_ns, restore)
+        self._add_step(self.write_delay_ns, restore)
         self._follow([])
 
     def _whole_plan(self, switch: str) -> Batch:
@@ -137,7 +137,7 @@ class ControlPlane:
 
     def _add_waves(self, writes: Rollout) -> None:
         for wave in writes:
-            self._add_step(self._write_delay_ns, partial(self._write, wave))
+            self._add_step(self.write_delay_ns, partial(self._write, wave))
 
     def _add_step(self, delay_ns: int, action: Action) -> None:
         self._steps.append((delay_ns, action))

@@ -11,7 +11,10 @@ from treadle_core.errors import TreadleError
 from treadle_core.plugins import load_plugin
 from treadle_core.program import Program, load_program
 from treadle_host.roce import ALGORITHMS, Algorithm
-from treadle_lab.sim.workloads import WORKLOADS, Workload
+from treadle_lab.sim.training.workloads import Collective, Training
+from treadle_lab.sim.workloads import Flows, Incast, Permutation, Poisson, Workload
+
+WORKLOADS = (Incast, Permutation, Poisson, Flows, Training, Collective)
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Extensions:
 def load_extensions(program: Path | None = None, plugins: Iterable[Path] = ()) -> Extensions:
     """Add each plug-in's MECHANISMS, WORKLOADS and ALGORITHMS. A name in use is replaced."""
     plugins = list(plugins)
-    workloads = {workload.kind: workload for workload in WORKLOADS}
+    workloads: dict[str, type[Workload]] = {workload.kind: workload for workload in WORKLOADS}
     algorithms = dict(ALGORITHMS)
     for path in plugins:
         module = load_plugin(path)

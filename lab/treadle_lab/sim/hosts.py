@@ -86,7 +86,7 @@ class VirtualSession:
         self._control, self._attach = control, attach
         self._membership: Membership | None = None
         self._failure: TreadleError | None = None
-        self._drivers: list[VirtualDriver] = []
+        self.drivers: list[VirtualDriver] = []
         self._listeners: list[Callable[[Membership], None]] = []
 
     @property
@@ -98,8 +98,8 @@ class VirtualSession:
         return self._membership
 
     def open_driver(self, engine_address: int) -> VirtualDriver:
-        self._drivers.append(self._attach(self.application.endpoint.name, engine_address))
-        return self._drivers[-1]
+        self.drivers.append(self._attach(self.application.endpoint.name, engine_address))
+        return self.drivers[-1]
 
     def listen(self, listener: Callable[[Membership], None]) -> None:
         self._listeners.append(listener)
@@ -112,7 +112,7 @@ class VirtualSession:
         if self.closed:
             return
         self.closed = True
-        for driver in self._drivers:
+        for driver in self.drivers:
             driver.close()
         name, rank = self.application.name, self.application.rank
         with suppress(TreadleError):  # the controller is stopped, or the rank is another's now
@@ -134,7 +134,7 @@ class VirtualSession:
             self._membership = self._control.controller.membership(roster.job, request.rank)
             for listener in self._listeners:
                 listener(self._membership)
-        for driver in self._drivers:
+        for driver in self.drivers:
             driver.notify()
 
 

@@ -11,7 +11,15 @@ from treadle_core.units import format_duration
 from treadle_lab.sim.plots import bar_plot, run_plots, slowdown_curve, slowdown_plot
 from treadle_lab.sim.results import Result
 from treadle_lab.sim.scenario import as_text
-from treadle_lab.sim.tables import Summary, Table, case_values, headline, run_tables, sweep_tables
+from treadle_lab.sim.tables import (
+    JOB_TIMES,
+    Summary,
+    Table,
+    case_values,
+    headline,
+    run_tables,
+    sweep_tables,
+)
 
 _MOST_CURVES = 10
 """There are no more colours."""
@@ -36,8 +44,9 @@ def report_page(
 def _comparison(results: Sequence[Result], runs: Sequence[Summary], scenario_text: str) -> str:
     labels = [" ".join(case_values(run)).strip() for run in runs]
     flows = [result.by_workload() for result in results]
-    plots = []
-    for name in dict.fromkeys(name for each in flows for name in each):
+    plots = _job_plots(runs, labels)
+    jobs = {name for run in runs for name in run["jobs"]}
+    for name in dict.fromkeys(name for each in flows for name in each if name not in jobs):
         parts = [run["workloads"].get(name) for run in runs]
         times_ns = [(part and part["completion_ns"]["p99"]) or 0 for part in parts]
         plots.append(
@@ -61,6 +70,18 @@ def _comparison(results: Sequence[Result], runs: Sequence[Summary], scenario_tex
         if not result.succeeded
     ]
     return _page(results[0].name, notes, sweep_tables(runs), plots, scenario_text)
+
+
+def _job_plots(runs: Sequence[Summary], labels: Sequence[str]) -> list[str]:
+    plots = []
+    for name in dict.fromkeys(name for run in runs for name in run["jobs"]):
+        found = zip(labels, (run["jobs"].get(name, {}) for run in runs), strict=True)
+        if jobs := {label: job for label, job in found if job.get("finished")}:
+            parts = {part: [job[f"{part}_ns"] for job in jobs.values()] for part in JOB_TIMES[1:]}
+            shares = {"": [job["efficiency"] for job in jobs.values()]}
+            plots.append(bar_plot(f"{name}: an iteration", list(jobs), parts, format_duration))
+            plots.append(bar_plot(f"{name}: efficiency", list(jobs), shares, "{:.0%}".format))
+    return plots
 
 
 def _page(

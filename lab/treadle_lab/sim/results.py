@@ -58,6 +58,8 @@ class Result:
     wires: Sequence[WireResult]
     pipeline_drops: Mapping[str, int]
     """Packets that the P4 dropped, by reason."""
+    jobs: Mapping[str, Mapping[str, Any]]
+    """What each training job reports, as JSON data."""
     series: Series
 
     @property
@@ -95,6 +97,8 @@ class Result:
                 name: self._flow_summary(flows) | {"sizes": _by_size(flows)}
                 for name, flows in self.by_workload().items()
             },
+            "jobs": dict(self.jobs),
+            "pauses_per_s": round(1e9 * self.totals.pauses / (self.duration_ns or 1)),
             "links": {name: self._link_summary(wires) for name, wires in classes.items()},
             "busiest_links": {wire.name: self._link_summary([wire]) for wire in busiest},
             "pipeline_drops": dict(self.pipeline_drops),

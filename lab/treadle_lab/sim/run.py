@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 
 from treadle_controller.mechanisms.congestion import HPCC_WATCH
 from treadle_core.p4runtime import p4r
@@ -41,7 +43,6 @@ class Simulation:
             settings=setup.switch,
             program=extensions.program,
             mechanisms=extensions.mechanisms,
-            write_delay_ns=setup.controller.write_delay,
             traceable=traceable,
             watches=(HPCC_WATCH,) if setup.nic.chosen(extensions.algorithms).needs_int else (),
         )
@@ -57,10 +58,13 @@ class Simulation:
         for incident in setup.faults:
             incidents.schedule(incident)
         traffic.play(self.scenario.schedule)
+        control = self.network.control
+        control.write_delay_ns = 0  # jobs form before time starts
         for workload, site in self.scenario.workloads.values():
-            workload.begin(site, traffic)
+            workload.begin(replace(site, random=deepcopy(site.random)), traffic)
+        control.write_delay_ns = setup.controller.write_delay
         if not setup.controller.running:
-            self.network.control.stop()
+            control.stop()
         clock.every(self._patience_ns, self._check_progress)
 
         limit_ns = setup.limit or MAX_TIME_NS
@@ -154,5 +158,6 @@ class Simulation:
             self.traffic.flows,
             wires,
             dict(drops),
+            {name: report() for name, report in self.traffic.job_reports.items()},
             series,
         )

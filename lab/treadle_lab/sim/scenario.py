@@ -185,12 +185,13 @@ def _scenario(file: Any, path: Path, extensions: Extensions) -> Scenario:
 
     workloads: dict[str, tuple[Workload, Site]] = {}
     flows: dict[str, list[Flow]] = {}
+    servers: dict[str, Sequence[str]] = {}
     for place, workload in _workloads(file.traffic):
         name = workload.name or workload.kind
         if name in workloads:
             raise FieldError(place, f"another workload is named {name!r}: give this one a `name`")
         random = np.random.default_rng([setup.seed, zlib.crc32(name.encode())])
-        site = Site(fabric, random, folder, dict(flows))
+        site = Site(name, fabric, random, folder, dict(flows), servers)
         workloads[name] = workload, site
         with _within(*place):
             flows[name] = [_checked(flow, workload, site) for flow in workload.flows(site)]

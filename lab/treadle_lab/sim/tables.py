@@ -63,6 +63,27 @@ _LINKS: _Columns = {
     "dropped": _count("queue_drops"),
     "lost": _count("lost"),
 }
+JOB_TIMES = ("iteration", "compute", "communication", "waiting")
+
+
+def _of_job(show: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda job: show(job) if job["finished"] else "-"
+
+
+def _job_time(name: str) -> Callable[[Any], str]:
+    return _of_job(lambda job: format_duration(job[f"{name}_ns"]))
+
+
+_JOBS: _Columns = {
+    **{name: _job_time(name) for name in JOB_TIMES},
+    "efficiency": _of_job(lambda job: f"{job['efficiency']:.1%}"),
+    "slowest rank": _of_job(lambda job: f"{job['slowest_rank']} on {job['slowest_host']}"),
+}
+_AROUND_JOBS: _Columns = {
+    "slowest link": lambda run: next(iter(run["busiest_links"])),
+    "pauses/s": _count("pauses_per_s"),
+    "to spines": lambda run: format_size(run["links"].get("leaf-spine", {}).get("bytes", 0)),
+}
 
 
 def headline(summary: Summary) -> str:
@@ -83,7 +104,9 @@ def run_tables(summary: Summary) -> list[Table]:
             times |= {(name, size): part for size, part in workload["sizes"].items()}
     links = summary["links"] | summary["busiest_links"]
     drops = summary["pipeline_drops"]
+    jobs = {_job_title(name, job): job | summary for name, job in summary["jobs"].items()}
     tables = [
+        _table("Jobs", ("job",), _by_name(jobs), {**_JOBS, **_AROUND_JOBS}),
         _table("Completion", ("workload", "size"), times, _TIMES),
         _table("Congestion", ("workload",), _by_name(workloads), _CONGESTION),
         _table("Links by class, then the busiest", ("from, to",), _by_name(links), _LINKS),
@@ -100,7 +123,11 @@ def sweep_tables(runs: Sequence[Summary]) -> list[Table]:
         **{name: _CONGESTION[name] for name in ("goodput", "marks", "false marks", "resent")},
     }
     tables = []
-    for name in dict.fromkeys(name for run in runs for name in run["workloads"]):
+    jobs = {name: job for run in reversed(runs) for name, job in run["jobs"].items()}
+    for name, job in jobs.items():
+        parts = {tuple(case_values(r)): r["jobs"][name] | r for r in runs if name in r["jobs"]}
+        tables.append(_table(_job_title(name, job), keys, parts, {**_JOBS, **_AROUND_JOBS}))
+    for name in dict.fromkeys(n for run in runs for n in run["workloads"] if n not in jobs):
         rows = [
             [*case_values(run), *(show(run["workloads"][name]) for show in columns.values())]
             for run in runs
@@ -113,6 +140,11 @@ def sweep_tables(runs: Sequence[Summary]) -> list[Table]:
 def case_values(run: Summary) -> list[str]:
     """Return the values that set one run of a sweep apart."""
     return list(run["case"].values())
+
+
+def _job_title(name: str, job: Any) -> str:
+    scaled = f", run at 1/{1 / job['scale']:,g} scale" if job["scale"] < 1 else ""
+    return f"{name}, {job['gpus']:,} GPUs{scaled}"
 
 
 def _by_name(parts: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:

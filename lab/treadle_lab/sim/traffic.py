@@ -1,8 +1,9 @@
 """RoCE flows on a virtual network: NICs where they are needed, and a record of each flow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,10 @@ class Traffic:
         """Of all the flows, as far as the workloads have said. It serves to show progress."""
         self.nics: dict[str, Nic] = {}
         self.idle = IdleFabric(network.fabric, settings.payload)
+        self.job_reports: dict[str, Callable[[], Mapping[str, Any]]] = {}
+        """For each job, what gives its part of the results when the run has ended."""
+        self._connections: dict[int, Connection] = {}
+        self._has_lost_a_connection = False
         self._drivers: dict[str, VirtualDriver] = {}
         self._random = np.random.default_rng(seed)
         self._new_nic = partial(
@@ -77,8 +82,8 @@ class Traffic:
 
     @property
     def is_over(self) -> bool:
-        """Whether every flow has started and ended."""
-        return not self.open and not self.waiting
+        """Whether every flow has started and ended, or some never can."""
+        return not (self.open or self.waiting) or self._has_lost_a_connection
 
     @property
     def acknowledged_bytes(self) -> int:
@@ -119,19 +124,10 @@ class Traffic:
         then: Action | None = None,
     ) -> FlowResult:
         """Start a flow now. `then` is called if it completes."""
-        if source == destination or size_bytes < 1:
-            raise TreadleError(
-                f"{workload}: {source} cannot send {size_bytes} bytes to {destination}"
-            )
-        nic, _ = self._nic(source), self._nic(destination)
-        now_ns, number = self.network.clock.now_ns, len(self.flows) + 1
-        ideal_ns = round(self.idle.completion_ns(source, destination, size_bytes))
-        flow = FlowResult(number, workload, source, destination, size_bytes, now_ns, ideal_ns)
-        port = FIRST_SOURCE_PORT + int(self._random.random() * _SOURCE_PORTS)
-        with self._drivers[source].locked():
-            nic.send(self._ip(destination), number + 1, size_bytes, now_ns, source_port=port)
-        self.flows.append(flow)
-        self.open[number] = then
+        flow = self._new_flow(workload, source, destination)
+        self._post(flow, size_bytes, last=True)
+        flow.ideal_ns = round(self.idle.completion_ns(source, destination, size_bytes))
+        self.open[flow.number] = then
         return flow
 
     def rate_limit_bps(self, flow: FlowResult) -> float | None:
@@ -151,6 +147,25 @@ class Traffic:
         for index in np.flatnonzero(counts[:, 0]):
             self.flows[index].marks, self.flows[index].false_marks = counts[index].tolist()
 
+    def _new_flow(self, workload: str, source: str, destination: str) -> FlowResult:
+        if source == destination:
+            raise TreadleError(f"{workload}: {source} cannot send to itself")
+        self._nic(source)
+        self._nic(destination)
+        number, now_ns = len(self.flows) + 1, self.network.clock.now_ns
+        self.flows.append(FlowResult(number, workload, source, destination, 0, now_ns, 0))
+        return self.flows[-1]
+
+    def _post(self, flow: FlowResult, size_bytes: int, *, last: bool) -> None:
+        if size_bytes < 1:
+            raise TreadleError(f"{flow.workload}: a message cannot have {size_bytes} bytes")
+        port = FIRST_SOURCE_PORT + int(self._random.random() * _SOURCE_PORTS)  # for a new pair
+        peer_ip, now_ns = self._ip(flow.destination), self.network.clock.now_ns
+        with self._drivers[flow.source].locked():
+            nic = self.nics[flow.source]
+            nic.send(peer_ip, flow.number + 1, size_bytes, now_ns, source_port=port, last=last)
+        flow.size_bytes += size_bytes
+
     def _ip(self, endpoint: str) -> int:
         return int(self.network.fabric.endpoints[endpoint].ip)
 
@@ -169,16 +184,71 @@ class Traffic:
             self._note(self.flows[completion.queue_pair - 2], completion)
 
     def _note(self, flow: FlowResult, completion: Completion) -> None:
-        counters = completion.counters
+        counters, connection = completion.counters, self._connections.get(flow.number)
         if completion.outcome is Outcome.RECEIVED:
             flow.reordered_packets = counters.reordered_packets
+            if connection:
+                connection.on_received()
             return
         flow.cnps, flow.timeouts = counters.cnps, counters.timeouts
         flow.resent_packets = counters.resent_packets
-        then = self.open.pop(flow.number, None)
         if completion.outcome is Outcome.FAILED:
-            flow.failed = True
-            return
-        flow.completion_ns = completion.time_ns - flow.start_ns
-        if then:
-            then()
+            flow.failed, flow.completion_ns = True, None
+            self._has_lost_a_connection |= bool(connection)
+            self.open.pop(flow.number, None)
+        elif connection:
+            connection.on_sent(completion.time_ns)
+        else:
+            flow.completion_ns = completion.time_ns - flow.start_ns
+            if then := self.open.pop(flow.number):
+                then()
+
+
+class Connection:
+    """A queue pair that carries many messages, and keeps its path and its rate between them.
+
+    In the results it is one flow, whose times count only while it has something to send. If it
+    fails, the run ends, since whoever waits for it would wait for ever.
+    """
+
+    __slots__ = (
+        "_busy_bytes",
+        "_busy_since_ns",
+        "_ends",
+        "_flow",
+        "_traffic",
+        "_unsent",
+        "on_received",
+    )
+
+    def __init__(
+        self, traffic: Traffic, workload: str, source: str, destination: str, on_received: Action
+    ) -> None:
+        self.on_received = on_received
+        self._traffic, self._ends = traffic, (workload, source, destination)
+        self._flow: FlowResult | None = None
+        self._unsent = self._busy_bytes = self._busy_since_ns = 0
+
+    def send(self, size_bytes: int) -> None:
+        """Queue a message."""
+        traffic = self._traffic
+        if not self._flow:
+            self._flow = traffic._new_flow(*self._ends)
+            traffic._connections[self._flow.number] = self
+        traffic._post(self._flow, size_bytes, last=False)
+        if not self._unsent:
+            self._busy_bytes, self._busy_since_ns = 0, traffic.network.clock.now_ns
+            traffic.open[self._flow.number] = None
+        self._unsent += 1
+        self._busy_bytes += size_bytes
+
+    def on_sent(self, time_ns: int) -> None:
+        """A message has had its last ACK."""
+        self._unsent -= 1
+        if (flow := self._flow) and not self._unsent:
+            idle = self._traffic.idle
+            flow.ideal_ns += round(
+                idle.completion_ns(flow.source, flow.destination, self._busy_bytes)
+            )
+            flow.completion_ns = (flow.completion_ns or 0) + time_ns - self._busy_since_ns
+            del self._traffic.open[flow.number]

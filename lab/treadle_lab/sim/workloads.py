@@ -44,6 +44,8 @@ class Flow(NamedTuple):
 class Site:
     """What a workload may draw on."""
 
+    name: str
+    """The workload's own."""
     fabric: Fabric
     random: np.random.Generator
     """Its own stream, which depends on the seed and on the workload's name alone."""
@@ -51,6 +53,8 @@ class Site:
     """Where the scenario's file names start from."""
     earlier: Mapping[str, Sequence[Flow]]
     """The flows of the workloads listed before it, by name."""
+    servers: dict[str, Sequence[str]]
+    """The hosts that each job has taken so far, in order of rank. All workloads share it."""
 
     def endpoints(self, hosts: Iterable[str], field: str) -> list[str]:
         """Return the endpoints that `hosts`, the value of `field`, stands for."""
@@ -247,9 +251,6 @@ class Flows(Workload):
             if source == destination:
                 raise FieldError(("list", index, "to"), f"{source} cannot send to itself")
             yield Flow(source, destination, item.size, item.start)
-
-
-WORKLOADS: tuple[type[Workload], ...] = (Incast, Permutation, Poisson, Flows)
 
 
 def _draw(site: Site, names: Sequence[str], count: int) -> list[str]:

@@ -1,0 +1,1 @@
+"""Training jobs and their collectives, as workloads. See docs/training.md."""

@@ -1,0 +1,109 @@
+"""A job's exchanges by the algorithm that its scenario names, and the bytes that they move."""
+
+from collections import Counter
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from treadle_core.documents import Section
+from treadle_core.units import SizeBytes
+from treadle_lab.sim.training import collectives
+from treadle_lab.sim.training.job import RunningJob
+from treadle_lab.sim.training.layout import Group, Layout
+from treadle_lab.sim.training.transports import Steps
+from treadle_lab.sim.workloads import Count
+
+AllReduce = Literal["ring", "halving-doubling", "in-network"]
+AllToAll = Literal["direct", "hierarchical", "multicast"]
+
+
+def all_reduce(
+    job: RunningJob, how: str, group: Group, me: int, size_bytes: float, late_ns: int
+) -> Steps:
+    """Run one server's part in an all-reduce, to which a peer may come `late_ns` late."""
+    if how == "in-network":
+        exchange = partial(job.net.add_in_network, me, size_bytes, 1 + 2 * late_ns / 1e9)
+    else:
+        algorithm = collectives.ring if how == "ring" else collectives.halving_doubling
+        exchange = partial(algorithm, job.net, group, me, size_bytes)
+    return job.communicate(me, "gradients", group, exchange)
+
+
+def add_all_reduce(
+    sent: NDArray[np.float64], how: str, group: Group, me: int, size_bytes: float
+) -> None:
+    """Add what a server sends to each other. A tree, like a ring, wants its members together."""
+    place, count = group.index(me), len(group)
+    if how != "halving-doubling":
+        sent[group[(place + 1) % count]] += 2 * (count - 1) / count * size_bytes
+        return
+    core = 1 << count.bit_length() - 1
+    if place ^ core < count:
+        sent[group[place ^ core]] += size_bytes
+    for step in range(core.bit_length() - 1 if place < core else 0):
+        sent[group[place ^ 1 << step]] += size_bytes / (1 << step)
+
+
+def all_to_all(job: RunningJob, how: str, me: int, pair_bytes: float) -> Steps:
+    """Run one server's part in an all-to-all, with `pair_bytes` for each server of its group.
+
+    A direct one has a message for each pair of GPUs. Any other first gathers within the server.
+    """
+    group = job.layout.expert_group(me)
+    lanes = job.layout.expert_lanes if how == "direct" else job.net.stripes
+    exchange = partial(collectives.all_to_all, job.net, group, me, lanes, pair_bytes)
+    return job.communicate(me, "experts", group, exchange)
+
+
+class Experts(Section):
+    """A mixture of experts. Each layer dispatches its tokens and combines the answers."""
+
+    tokens: Count
+    """Of each GPU, in a microbatch."""
+    token_size: Annotated[SizeBytes, Field(ge=1, le=2**24)] = 7408
+    top_k: Annotated[int, Field(ge=1, le=256)] = 8
+    layers: Annotated[int, Field(ge=1, le=1000)] = 1
+    """In each stage."""
+    all_to_all: AllToAll = "hierarchical"
+
+    def pair_bytes(self, layout: Layout) -> float:
+        """Return what one server sends another in a balanced all-to-all."""
+        return len(layout.expert_lanes) * self.tokens * self.top_k * self.token_size / layout.expert
+
+
+class Router:
+    """Sends a job's tokens to its experts, and brings the answers back."""
+
+    def __init__(self, job: RunningJob, experts: Experts, scale: float) -> None:
+        self._job, self._experts, self._scale = job, experts, scale
+        self._dispatches: Counter[int] = Counter()
+        self._routes: dict[tuple[Group, int], list[list[Group]]] = {}
+
+    def layers(self, me: int) -> Steps:
+        """Run one server's part in a pass through a stage's layers."""
+        job, how = self._job, self._experts.all_to_all
+        group, pair_bytes = job.layout.expert_group(me), self._experts.pair_bytes(job.layout)
+        for _ in range(self._experts.layers):
+            if how == "multicast":
+                yield from job.communicate(me, "experts", group, partial(self._dispatch, group, me))
+            else:
+                yield from all_to_all(job, how, me, self._scale * pair_bytes)
+            yield from all_to_all(job, how, me, self._scale * pair_bytes)
+
+    def _dispatch(self, group: Group, me: int) -> Steps:
+        self._dispatches[me] += 1
+        key = group, self._dispatches[me]
+        if key not in self._routes:
+            self._routes.pop((group, key[1] - 2), None)  # every member is past that one
+            self._routes[key] = [self._draw(group) for _ in group]
+        routes, token_bytes = self._routes[key], self._experts.token_size
+        return collectives.dispatch(self._job.net, group, me, routes, token_bytes)
+
+    def _draw(self, group: Group) -> list[Group]:
+        """Return the servers that each of one server's tokens goes to."""
+        tokens = max(1, round(self._scale * self._experts.tokens * self._job.layout.gpus))
+        chosen = self._job.random.choice(group, (tokens, self._experts.top_k))
+        return [tuple(sorted(set(row))) for row in chosen.tolist()]

@@ -1,0 +1,121 @@
+"""Runs a program on each of a job's servers, and accounts for their time."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from treadle_controller.fabric import Fabric
+from treadle_lab.sim.traffic import Traffic
+from treadle_lab.sim.training.layout import Group, Layout
+from treadle_lab.sim.training.transports import Steps, Transports, spawn
+
+
+@dataclass
+class _Account:
+    compute_ns: int = 0
+    communication_ns: int = 0
+    ended_ns: int | None = None
+
+
+@dataclass
+class _Meeting:
+    absent: int
+    last_came_ns: int = 0
+
+
+class RunningJob:
+    """A server is computing, or waiting for a peer to reach a collective, or communicating."""
+
+    def __init__(
+        self,
+        traffic: Traffic,
+        name: str,
+        layout: Layout,
+        hosts: Sequence[str],
+        channels: int,
+        random: np.random.Generator,
+    ) -> None:
+        self.layout, self.random = layout, random
+        self.net = Transports(traffic, name, nics_of(traffic.network.fabric, hosts), channels)
+        self._traffic, self._clock, self._hosts = traffic, traffic.network.clock, hosts
+        self._accounts = [_Account() for _ in hosts]
+        self._meetings: dict[Hashable, _Meeting] = {}
+        self._attended: Counter[Hashable] = Counter()
+        self._started_ns = 0
+
+    def start(self, time_ns: int, program: Callable[[int], Steps]) -> None:
+        """Start `program` on every server at a time."""
+
+        def whole(server: int) -> Steps:
+            yield from program(server)
+            self._accounts[server].ended_ns = self._clock.now_ns
+            self._traffic.waiting -= 1
+
+        self._started_ns = time_ns
+        self._traffic.waiting += len(self._hosts)
+        for server in range(len(self._hosts)):
+            self._clock.at(time_ns, partial(spawn, whole(server)))
+
+    def compute(self, server: int, duration_ns: float) -> Steps:
+        """Keep a server busy."""
+        self._accounts[server].compute_ns += round(duration_ns)
+        yield partial(self._clock.after, round(duration_ns))
+
+    def arrive(self, server: int, purpose: str, group: Group) -> _Meeting:
+        """Note that a server has reached its next exchange of this purpose with this group."""
+        self._attended[server, purpose, group[0]] += 1
+        key = purpose, group[0], self._attended[server, purpose, group[0]]
+        meeting = self._meetings.setdefault(key, _Meeting(len(group)))
+        meeting.absent -= 1
+        meeting.last_came_ns = self._clock.now_ns
+        if not meeting.absent:
+            del self._meetings[key]
+        return meeting
+
+    def communicate(
+        self, server: int, purpose: str, group: Group, exchange: Callable[[], Steps]
+    ) -> Steps:
+        """Run an exchange. It counts as waiting until the last of `group` has come to it."""
+        if len(group) > 1:
+            meeting = self.arrive(server, purpose, group)
+            yield from exchange()
+            self._accounts[server].communication_ns += self._clock.now_ns - meeting.last_came_ns
+
+    def report(self, iterations: int, scale: float) -> dict[str, Any]:
+        """Return the mean server's times for one iteration, as they would be at full scale."""
+        accounts, ends_ns = self._accounts, [each.ended_ns for each in self._accounts]
+        found: dict[str, Any] = {
+            "gpus": len(accounts) * self.layout.gpus,
+            "servers": len(accounts),
+            "scale": scale,
+            "finished": None not in ends_ns,
+        }
+        if not found["finished"]:
+            return found
+        whole_ns = max(end_ns or 0 for end_ns in ends_ns) - self._started_ns
+        compute_ns = fmean(each.compute_ns for each in accounts)
+        communication_ns = fmean(each.communication_ns for each in accounts)
+        times_ns = {
+            "iteration_ns": whole_ns,
+            "compute_ns": compute_ns,
+            "communication_ns": communication_ns,
+            "waiting_ns": whole_ns - compute_ns - communication_ns,
+        }
+        busy_ns = [each.compute_ns + each.communication_ns for each in accounts]
+        slowest = busy_ns.index(max(busy_ns))
+        return found | {
+            **{name: round(time_ns / iterations / scale) for name, time_ns in times_ns.items()},
+            "efficiency": round(compute_ns / (whole_ns or 1), 4),
+            "slowest_rank": slowest * self.layout.gpus,
+            "slowest_host": self._hosts[slowest],
+        }
+
+
+def nics_of(fabric: Fabric, hosts: Sequence[str]) -> list[list[str]]:
+    """Return each host's endpoints."""
+    return [[endpoint.name for endpoint in fabric.hosts[host]] for host in hosts]

@@ -1,0 +1,276 @@
+"""The `training` and `collective` items of a scenario's traffic."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from functools import partial
+from itertools import takewhile
+from typing import Annotated, Literal, get_args
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from treadle_core.documents import FieldError, Section
+from treadle_core.units import SizeBytes
+from treadle_lab.sim.settings import Time
+from treadle_lab.sim.traffic import Traffic
+from treadle_lab.sim.training import collectives
+from treadle_lab.sim.training.exchanges import (
+    AllReduce,
+    Experts,
+    Router,
+    add_all_reduce,
+    all_reduce,
+    all_to_all,
+)
+from treadle_lab.sim.training.job import RunningJob
+from treadle_lab.sim.training.layout import Layout, Parallelism, lay_out
+from treadle_lab.sim.training.placement import Demand, Placement, crossing_bytes, leaves_of, place
+from treadle_lab.sim.training.transports import Steps
+from treadle_lab.sim.wires import Share
+from treadle_lab.sim.workloads import MAX_FLOWS, Count, Flow, FlowSize, Hosts, Site, Workload
+
+_FORWARD_SHARE = 1 / 3
+_Bytes = Annotated[SizeBytes, Field(le=10**13)]
+
+
+def _number(value: object) -> object:
+    """Read `70B` and `350M` as model sizes are written."""
+    text = str(value).strip()
+    exponent = {"M": "e6", "B": "e9", "T": "e12"}.get(text[-1:])
+    return text[:-1].strip() + exponent if exponent else value
+
+
+class Checkpoint(Section):
+    """After the last iteration, each server multicasts its state to others."""
+
+    size: FlowSize
+    copies: Count = 2
+
+
+class JobWorkload(Workload):
+    """What has servers of its own."""
+
+    gpus_per_server: Annotated[int, Field(ge=1, le=128)] = 8
+    hosts: Hosts = ("all",)
+    per_leaf: Count | None = None
+    """The most servers to take under one leaf."""
+    placement: Placement = "in-order"
+    channels: Annotated[int, Field(ge=1, le=64)] = 1
+    """Queue pairs to a peer on each rail. Each takes its own path."""
+    iterations: Annotated[int, Field(ge=1, le=10**4)] = 1
+    scale: Annotated[Share, Field(gt=0)] = 1
+    """Multiplies every size and the compute time. Results are divided by it again."""
+
+    def layout(self, free_servers: int) -> Layout:
+        """Return the job's grid, or raise FieldError with the reason that it cannot fit."""
+        raise NotImplementedError
+
+    def demand(self, layout: Layout) -> Demand:
+        """Return the bytes that each server sends to each other in an iteration, at full scale."""
+        raise NotImplementedError
+
+    def program(self, job: RunningJob) -> Callable[[int], Steps]:
+        """Form what the job needs of the controller, and return what each server runs."""
+        raise NotImplementedError
+
+    def free_hosts(self, site: Site) -> list[str]:
+        """Return the hosts that this job may take, which earlier jobs have left."""
+        earlier = takewhile(lambda name: name != site.name, site.servers)
+        taken = {host for name in earlier for host in site.servers[name]}
+        named = (site.fabric.endpoints[name].host for name in site.endpoints(self.hosts, "hosts"))
+        free, under = [], Counter[tuple[str, ...]]()
+        for host in (host for host in dict.fromkeys(named) if host not in taken):
+            under[leaves := leaves_of(site.fabric, host)] += 1
+            if under[leaves] <= (self.per_leaf or MAX_FLOWS):
+                free.append(host)
+        return free
+
+    def placements(self, site: Site) -> dict[Placement, tuple[list[str], float, float]]:
+        """Return each way's hosts, with the bytes that leave their pods and their leaves."""
+        free = self.free_hosts(site)
+        demand = self.demand(self.layout(len(free)))
+        found = {}
+        for how in get_args(Placement):
+            own = how == self.placement
+            random = deepcopy(site.random)
+            hosts = (
+                list(site.servers[site.name])
+                if own
+                else place(how, demand, site.fabric, free, random)
+            )
+            found[how] = hosts, *crossing_bytes(demand, site.fabric, hosts)
+        return found
+
+    def flows(self, site: Site) -> Iterable[Flow]:
+        free = self.free_hosts(site)
+        demand = self.demand(self.layout(len(free)))
+        site.servers[site.name] = place(self.placement, demand, site.fabric, free, site.random)
+        return ()
+
+    def begin(self, site: Site, traffic: Traffic) -> None:
+        hosts = site.servers[site.name]
+        layout = self.layout(len(hosts))
+        job = RunningJob(traffic, site.name, layout, hosts, self.channels, site.random)
+        job.start(self.start, self.program(job))
+        traffic.job_reports[site.name] = partial(job.report, self.iterations, self.scale)
+        traffic.expected_bytes += round(self.demand(layout).sum() * self.scale * self.iterations)
+
+
+class Training(JobWorkload):
+    """Iterations of forward and backward passes, a microbatch at a time, then of all-reduce."""
+
+    kind = "training"
+    parameters: Annotated[float, BeforeValidator(_number), Field(ge=1, le=1e15)]
+    """Of one replica."""
+    gradient_size: Annotated[SizeBytes, Field(ge=1, le=16)] = 2
+    """Of one parameter."""
+    gradients: FlowSize | None = None
+    """What a server all-reduces in an iteration, if not its whole share of the model's."""
+    compute: Time
+    """Of each GPU, in an iteration."""
+    jitter: Share = 0
+    """A server's compute time is drawn evenly from this far on either side."""
+    parallel: Parallelism = Parallelism()
+    all_reduce: AllReduce = "ring"
+    microbatches: Annotated[int, Field(ge=1, le=10**4)] = 1
+    activations: _Bytes = 0
+    """What a server passes to the next stage for a microbatch, and gets back."""
+    tensor_traffic: _Bytes = 0
+    """What a tensor group that spans servers all-reduces in each pass of a microbatch."""
+    experts: Experts | None = None
+    distribute: bool = False
+    """Whether one replica first multicasts the model to the others."""
+    checkpoint: Checkpoint | None = None
+
+    def layout(self, free_servers: int) -> Layout:
+        layout = lay_out(self.parallel, self.gpus_per_server, free_servers)
+        for is_split, key, value in (
+            (layout.pipeline > 1, "activations", self.activations),
+            (layout.parts > 1, "tensor_traffic", self.tensor_traffic),
+            (layout.expert > 1, "experts", self.experts),
+        ):
+            if is_split and not value:
+                raise FieldError(("parallel",), f"this split sends data: give `{key}` too")
+        if self.checkpoint and self.checkpoint.copies >= layout.servers:
+            problem = f"the job has only {layout.servers - 1} other servers"
+            raise FieldError(("checkpoint", "copies"), problem)
+        return layout
+
+    def demand(self, layout: Layout) -> Demand:
+        demand = np.zeros((layout.servers, layout.servers))
+        passes = 2 * self.microbatches
+        for me, row in enumerate(demand):
+            add_all_reduce(
+                row, self.all_reduce, layout.data_group(me), me, self._gradient_bytes(layout)
+            )
+            add_all_reduce(row, "ring", layout.tensor_group(me), me, passes * self.tensor_traffic)
+            for step in (-1, 1):
+                if (other := layout.in_stage(me, layout.stage_of(me) + step)) is not None:
+                    row[other] += self.microbatches * self.activations
+            if self.experts:
+                exchanges = 2 * passes * self.experts.layers
+                row[list(layout.expert_group(me))] += exchanges * self.experts.pair_bytes(layout)
+            row[me] = 0
+        return demand
+
+    def program(self, job: RunningJob) -> Callable[[int], Steps]:
+        layout = job.layout
+        if self.all_reduce == "in-network" and layout.rows > 1:
+            for group in dict.fromkeys(map(layout.data_group, range(layout.servers))):
+                job.net.form_adders(group)
+        dispatches = self.experts and self.experts.all_to_all == "multicast"
+        if dispatches or self.distribute or self.checkpoint:
+            job.net.form_multicasters()
+        return partial(
+            self._run, job, Router(job, self.experts, self.scale) if self.experts else None
+        )
+
+    def _model_bytes(self, layout: Layout) -> float:
+        return self.parameters * self.gradient_size / layout.pipeline / layout.parts
+
+    def _gradient_bytes(self, layout: Layout) -> float:
+        return self.gradients or self._model_bytes(layout)
+
+    def _run(self, job: RunningJob, router: Router | None, me: int) -> Steps:
+        layout, replicas = job.layout, job.layout.data_group(me)
+        if self.distribute:
+            size_bytes = self.scale * self._model_bytes(layout)
+            exchange = partial(collectives.distribute, job.net, replicas, me, size_bytes)
+            yield from job.communicate(me, "model", replicas, exchange)
+        for _ in range(self.iterations):
+            compute_ns = self.scale * self.compute * (1 + self.jitter * job.random.uniform(-1, 1))
+            for step, share in ((1, _FORWARD_SHARE), (-1, 1 - _FORWARD_SHARE)):
+                for _ in range(self.microbatches):
+                    yield from self._pass(
+                        job, router, me, step, share * compute_ns / self.microbatches
+                    )
+            size_bytes = self.scale * self._gradient_bytes(layout)
+            yield from all_reduce(job, self.all_reduce, replicas, me, size_bytes, self.compute)
+        if self.checkpoint:
+            everyone, size_bytes = tuple(range(layout.servers)), self.scale * self.checkpoint.size
+            copies = self.checkpoint.copies
+            exchange = partial(collectives.checkpoint, job.net, everyone, me, size_bytes, copies)
+            yield from job.communicate(me, "checkpoint", everyone, exchange)
+
+    def _pass(
+        self, job: RunningJob, router: Router | None, me: int, step: int, compute_ns: float
+    ) -> Steps:
+        """Take one microbatch through this stage: forwards if `step` is 1, and back if -1."""
+        layout, stage, purpose = job.layout, job.layout.stage_of(me), f"stage {step:+}"
+        if (source := layout.in_stage(me, stage - step)) is not None:
+            exchange = partial(collectives.receive, job.net, source, me)
+            yield from job.communicate(me, purpose, (source, me), exchange)
+        yield from job.compute(me, compute_ns)
+        parts = layout.tensor_group(me)
+        exchange = partial(collectives.ring, job.net, parts, me, self.scale * self.tensor_traffic)
+        yield from job.communicate(me, "tensor", parts, exchange)
+        if router:
+            yield from router.layers(me)
+        if (destination := layout.in_stage(me, stage + step)) is not None:
+            job.arrive(me, purpose, (me, destination))
+            collectives.send(job.net, me, destination, self.scale * self.activations)
+
+
+class Collective(JobWorkload):
+    """One collective alone, over all the servers that it may take."""
+
+    kind = "collective"
+    operation: AllReduce | Literal["direct", "hierarchical"]
+    size: FlowSize
+    """For an all-reduce, of the array. For an all-to-all, all that a GPU sends, to itself too."""
+
+    def layout(self, free_servers: int) -> Layout:
+        if free_servers < 2:
+            raise FieldError(
+                ("hosts",), f"a collective needs 2 servers, but {free_servers} is free"
+            )
+        ranks = free_servers * self.gpus_per_server
+        if self.operation == "direct" and ranks**2 > MAX_FLOWS:
+            raise FieldError((), f"{ranks:,} ranks make over {MAX_FLOWS:,} pairs, the limit")
+        return Layout(self.gpus_per_server, ranks, expert=ranks)
+
+    def demand(self, layout: Layout) -> Demand:
+        demand = np.zeros((layout.servers, layout.servers))
+        for me, row in enumerate(demand):
+            if self.operation in ("direct", "hierarchical"):
+                row += self.size * layout.gpus / layout.servers
+            else:
+                add_all_reduce(row, self.operation, layout.data_group(me), me, self.size)
+            row[me] = 0
+        return demand
+
+    def program(self, job: RunningJob) -> Callable[[int], Steps]:
+        layout, everyone, size_bytes = job.layout, job.layout.data_group(0), self.scale * self.size
+        if self.operation == "in-network":
+            job.net.form_adders(everyone)
+
+        def run(me: int) -> Steps:
+            for _ in range(self.iterations):
+                if self.operation in ("direct", "hierarchical"):
+                    between_bytes = size_bytes * layout.gpus / layout.servers
+                    yield from all_to_all(job, self.operation, me, between_bytes)
+                else:
+                    yield from all_reduce(job, self.operation, everyone, me, size_bytes, 0)
+
+        return run
