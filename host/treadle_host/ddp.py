@@ -23,7 +23,7 @@ try:
     from torch.nn.parallel import DistributedDataParallel
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "treadle_host.ddp needs PyTorch: pip install 'treadle[torch]'", name="torch"
+        "treadle_host.ddp needs PyTorch: pip install '.[torch]'", name="torch"
     ) from error
 
 _GRADIENT_TYPES = (torch.float32, torch.float16, torch.bfloat16)

@@ -20,7 +20,7 @@ _MASTER_PORT = 29500
 def missing_for_pytorch(*modules: str) -> str | None:
     """Say which of the `torch` extra's modules is not installed, if any."""
     absent = [name for name in modules if not find_spec(name)]
-    return f"{absent[0]} is not installed; pip install 'treadle[torch]'" if absent else None
+    return f"{absent[0]} is not installed; pip install '.[torch]'" if absent else None
 
 
 @contextmanager
