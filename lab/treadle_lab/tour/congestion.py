@@ -44,16 +44,15 @@ def run(lab: Lab) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=lab.files.run) as folder, ThreadPoolExecutor() as pool:
         parts = _parts(folder, senders, victim, receiver)
         flows = pool.submit(lab.call, take_part, parts)
-        deadline_s = math.inf  # a busy machine may take long to start the hosts' programs
 
-        def until(find: Callable[[], Any]) -> Any:
+        def until(find: Callable[[], Any], patience_s: float = _PATIENCE_S) -> Any:
+            deadline_s = time.monotonic() + patience_s
             while not (found := find()) and time.monotonic() < deadline_s and not flows.done():
                 time.sleep(0.05)
             return found
 
         try:
-            until(lambda: len(list(Path(folder).glob(f"{READY}*"))) == len(parts))
-            deadline_s = time.monotonic() + _PATIENCE_S
+            until(lambda: len(list(Path(folder).glob(f"{READY}*"))) == len(parts), math.inf)
             Path(folder, START).touch()
             until(lambda: all(Path(folder, str(each.ip)).exists() for each in senders))
             victim_paths = pool.submit(until, partial(_trace, lab, victim, receiver))
@@ -94,7 +93,7 @@ def _parts(
             "alpha_interval_ns": 11e6,
             "increase_interval_ns": 11e6,
             "increase_bps": rate_bps / 50,
-            "min_rate_bps": rate_bps / 100,
+            "min_rate_bps": 1.25 * rate_bps / len(senders),  # the queue lasts while we look
         },
     }
 
