@@ -92,9 +92,7 @@ def parse_document(text: str, path: Path) -> Document:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line if mark else 0
-        faulty = text.split("
-")[min(line, text.count("
-"))]
+        faulty = text.split("\n")[min(line, text.count("\n"))]
         fix = next((fix for sign, fix in _LIKELY_FIXES.items() if sign in faulty), "")
         opened = error.context_mark
         context = f" ({error.context} from line {opened.line + 1})" if opened else ""
