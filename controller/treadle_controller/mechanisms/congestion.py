@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
-from treadle_controller.entries import CloneSession, Entry, Range, Replica, default, entry
+from treadle_controller.entries import CloneSession, Entry, Match, Range, Replica, default, entry
 from treadle_controller.fabric import Fabric, Port, Switch
 from treadle_controller.fabric.congestion import MAX_HOLD_NS, CongestionSettings, Red
 from treadle_controller.state import Mechanism, Planned, State, Watch
@@ -142,7 +142,7 @@ class _Planner:
         """Each bar holds from its depth up, and a deeper one takes precedence."""
         for priority, bar in enumerate(self.fabric.spec.congestion.isolation.bars, 1):
             depths = Range(self._depth(bar.depth * scale), _MAX_DEPTH)
-            key = {"ladder": ladder, "depth": depths}
+            key: dict[str, Match] = {"ladder": ladder, "depth": depths}
             yield entry("isolation_bars", key, "set_bar", priority, recent_bytes=bar.recent)
 
     def _default_ns(self, size_bytes: int) -> float:

@@ -38,7 +38,7 @@ def run(*, quick: bool, on_progress: OnProgress = lambda *_: None) -> Result:
     loads = [30] if quick else list(_PUBLISHED)
     runs = list(product(loads, SETUPS))
     rows = []
-    for row in on_every_core(lambda each: measure(*each, {}), runs):
+    for row in on_every_core(lambda each: measure(each[0], each[1], {}), runs):
         rows.append(row)
         on_progress(len(rows), len(runs))
 
