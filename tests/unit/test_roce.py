@@ -307,7 +307,10 @@ def test_a_c_file_outside_the_package_adds_an_algorithm(tmp_path):
     source = tmp_path / "fixed.c"
     source.write_text("""
         #include "roce_algorithm.h"
-        static void start(struct roce_flow *f, uint64_t now) { f->rate_bps = f->parameters[0]; }
+        static void start(struct roce_flow *f, uint64_t now) {
+            (void)now;
+            f->rate_bps = f->parameters[0];
+        }
         const struct roce_algorithm roce_algorithm_fixed = {.on_start = start};
     """)
     algorithms = {"fixed": Algorithm(name="fixed", source=source, parameters={"rate_bps": 1e9})}
