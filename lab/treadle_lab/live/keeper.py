@@ -28,18 +28,18 @@ def main(files: LabFiles, lifeline_fd: int) -> None:
     config = CONFIG.validate_json(files.config.read_bytes())
     supervise(_controller(files), files.logs, files.run)
 
-    from treadle_lab.live import network  # Mininet loads while the controller does
-
     state = config.state()
-    fabric = state.fabric
-    name_hosts({name: each.ip for name, each in fabric.endpoints.items()}, files.run)
+    fabric, switches = state.fabric, switch_processes(state, files.config, files.sockets)
+    if config.target != "bmv2":  # the rack loads meanwhile, and waits for its interfaces
+        supervise(switches[0], files.logs, files.run)
+
+    from treadle_lab.live import network  # Mininet, too, loads while the others do
+
     net = network.build_network(fabric)
     if config.target == "bmv2":
-        for switch in fabric.switches.values():
+        for switch, process in zip(fabric.switches.values(), switches, strict=True):
             network.offloads_off(interfaces_of(fabric, switch).values())
-    switches = switch_processes(state, files.config, files.sockets)
-    for process in switches:
-        supervise(process, files.logs, files.run)
+            supervise(process, files.logs, files.run)
     configure_all(switches)
 
     record = LabRecord(pid, _owner(), {name: net[name].pid for name in fabric.hosts})

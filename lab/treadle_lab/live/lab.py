@@ -11,11 +11,11 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from treadle_controller.fabric import End, Link
-from treadle_core.client import Client
 from treadle_core.documents import suggestion
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home, socket_path
@@ -23,6 +23,9 @@ from treadle_lab.live import call
 from treadle_lab.live.namespaces import enter_command, environment, run
 from treadle_lab.live.record import CONFIG, RECORD, LabFiles
 from treadle_lab.live.switches import interface_name
+
+if TYPE_CHECKING:
+    from treadle_core.client import Client
 
 _PARTS_A_MILLION = 10**6
 
@@ -47,7 +50,13 @@ class Lab:
             raise NeedsRootError("this lab was started as root")
         state = CONFIG.validate_json(self.files.config.read_bytes()).state()
         self.fabric, self.profile = state.fabric, state.profile
-        self.client = Client(str(socket_path(self.files.home, "api")))
+
+    @cached_property
+    def client(self) -> "Client":
+        """The controller's API."""
+        from treadle_core.client import Client  # slow to load, and `lab exec` does without it
+
+        return Client(str(socket_path(self.files.home, "api")))
 
     def command(self, node: str | None, command: Sequence[str]) -> list[str]:
         """Return the command line that runs `command` on a host, or else beside the switches."""

@@ -3,6 +3,7 @@ and most of the memory. A switch's name, sent to `rack.control`, restarts that s
 
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,6 +29,9 @@ def main(config: Path, sockets: Path, alone: str) -> None:
         for name, switch in state.fabric.switches.items()
         if alone in ("", name)
     }
+    wanted = {name for switch in switches.values() for name in switch.interfaces.values()}
+    while wanted - {name for _, name in socket.if_nameindex()}:
+        time.sleep(0.01)
     with ThreadPoolExecutor(16) as pool:  # opening a packet socket mostly waits for the kernel
         list(pool.map(LiveSwitch.start, switches.values()))
     (sockets / "rack.control").unlink(missing_ok=True)
