@@ -1,8 +1,11 @@
 """INT shows where a flow goes, and where it waits."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from treadle_core.units import format_duration, format_size
 from treadle_lab.live.lab import Lab
@@ -13,8 +16,6 @@ from treadle_lab.tour.step import UnsuitableError, expect
 
 TITLE = "Telemetry: a flow's path, hop by hop"
 
-_SECONDS = 1.5
-
 
 def run(lab: Lab) -> Iterator[str]:
     """Trace a flow while a second one overfills the receiver's link, so that a hop has a queue."""
@@ -23,11 +24,14 @@ def run(lab: Lab) -> Iterator[str]:
         raise UnsuitableError("it needs two hosts")
     source, target = hosts[0], hosts[-1]
     rival = hosts[-2] if len(hosts) > 2 and target.link.rate_bps <= MAX_SHAPED_BPS else None
-    with ThreadPoolExecutor() as pool:
-        load = {"to": str(target.ip), "size_bytes": lab.fabric.mtu - 28, "seconds": _SECONDS}
+    with ThreadPoolExecutor() as pool, TemporaryDirectory(dir=lab.files.run) as folder:
+        flag = Path(folder, "flooding")
+        load = {"to": str(target.ip), "size_bytes": lab.fabric.mtu - 28, "while_exists": str(flag)}
         loaded = pool.submit(lab.call, flood, {rival.host: load} if rival else {})
-        paths = trace(lab, source.name, target.name, packets=120, burst=10)
-        loaded.result()
+        while not (flag.exists() or loaded.done()):
+            time.sleep(0.01)
+        paths = trace(lab, source.name, target.name, packets=30, burst=10)
+    loaded.result()
     expect(paths, f"no report came for the flow from {source.name} to {target.name}")
     whole = [path["hops"] for path in paths if path["complete"]]
     expect(whole, "every path lacks a hop")

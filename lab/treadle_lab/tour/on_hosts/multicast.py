@@ -25,9 +25,11 @@ def dispatch(name: str, rank: int, world_size: int, seed: int, count: int) -> di
     """Send the tokens as rank 0, or else return those that come before an empty message."""
     with treadle_host.join(name, rank, world_size) as job:
         if rank:
+            job.receive(_PATIENCE_S)
             got = [each.hex() for each in iter(lambda: job.receive(_PATIENCE_S).payload, b"")]
             return {"tokens": got, "counters": job.multicaster.counters._asdict()}
-        tokens = tokens_for(seed, count, world_size)
+        job.multicast(b"ready?", range(1, world_size)).wait()  # the others may still be starting
+        tokens, before = tokens_for(seed, count, world_size), job.multicaster.counters._asdict()
         with Client() as client:
             writes, started_s = client.get("status")["updates_written"], time.monotonic()
             for delivery in [job.multicast(payload, ranks) for payload, ranks in tokens]:
@@ -35,7 +37,10 @@ def dispatch(name: str, rank: int, world_size: int, seed: int, count: int) -> di
             result = {
                 "seconds": time.monotonic() - started_s,
                 "writes": client.get("status")["updates_written"] - writes,
-                "counters": job.multicaster.counters._asdict(),
+                "counters": {
+                    key: total - before[key]
+                    for key, total in job.multicaster.counters._asdict().items()
+                },
             }
         job.multicast(b"", range(1, world_size)).wait()
         return result
