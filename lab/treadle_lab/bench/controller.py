@@ -28,7 +28,7 @@ from treadle_lab.bench.takeover import time_takeovers
 from treadle_lab.live.lab import Lab
 from treadle_lab.live.launch import start_lab
 
-_CONFIRMED_EVENTS = 100
+_CONFIRMED_EVENTS = 30
 _TAKEOVERS = 3
 _BASELINE_RUNS = 20
 _PATIENCE_S = 60
