@@ -43,7 +43,7 @@ class Collector:
     def __init__(self) -> None:
         self.paths: deque[PacketPath] = deque(maxlen=_KEPT)
         self.count = self.malformed = 0
-        self._stacks: OrderedDict[tuple[int, int], tuple[list[Hop], bool]] = OrderedDict()
+        self._stacks: OrderedDict[tuple[int, ...], deque[tuple[list[Hop], bool]]] = OrderedDict()
 
     def take(self, frame: bytes) -> bool:
         """Read `frame` if it is a report, and tell whether it was."""
@@ -64,13 +64,21 @@ class Collector:
         ip = IPV4.unpack(frame, at)
         at += 4 * ip["header_words"]
         ports = TRANSPORT.unpack(frame, at)
-        packet = node, local["ingress_time"]
+        # Packets that a switch takes in one batch share a time, so the flow tells them apart.
+        arrival = node, local["ingress_time"], ip["source"], ip["destination"]
         if ip["protocol"] == PROTOCOL_UDP and ports["destination_port"] == wire.UDP_PORT_INT:
-            self._stacks[packet] = _read_stack(frame, at + UDP.size)
+            stack = _read_stack(frame, at + UDP.size)
+            self._stacks.setdefault((*arrival, ports["source_port"]), deque(maxlen=_KEPT)).append(
+                stack
+            )
             if len(self._stacks) > _KEPT:
                 self._stacks.popitem(last=False)
             return
-        hops, complete = self._stacks.pop(packet, ([], True))
+        entropy = ports["source_port"] ^ int.from_bytes(
+            ports["destination_port"].to_bytes(2), "little"
+        )
+        waiting = self._stacks.get((*arrival, entropy))
+        hops, complete = waiting.popleft() if waiting else ([], True)
         flow = Flow(ip["source"], ip["destination"], ip["protocol"], **ports)
         self.count += 1
         self.paths.append(PacketPath(self.count, flow, (*hops, {"node": node, **local}), complete))

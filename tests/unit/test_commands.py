@@ -12,6 +12,6 @@ def commands(command, name="treadle"):
         yield from commands(each, f"{name} {word}")
 
 
-@pytest.mark.parametrize("command", commands(typer.main.get_command(app)))
+@pytest.mark.parametrize("command", list(commands(typer.main.get_command(app))))
 def test_the_help_has_an_example(command):
     assert "Example" in command.help
