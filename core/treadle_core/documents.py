@@ -29,7 +29,7 @@ _YAML_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": Fal
 class Section(BaseModel):
     """A part of a user's file: frozen, and with no unknown key."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class FieldError(TreadleError):
