@@ -155,10 +155,11 @@ class Connection:
 
     async def _delete_groups(self) -> None:
         """BMv2 keeps its groups through a load, unseen, and adds a new group's ports to them."""
-        query = p4r.Entity()
-        query.packet_replication_engine_entry.multicast_group_entry.SetInParent()
+        queries = [p4r.Entity(), p4r.Entity()]
+        queries[0].packet_replication_engine_entry.multicast_group_entry.SetInParent()
+        queries[1].packet_replication_engine_entry.clone_session_entry.SetInParent()  # groups too
         try:
-            groups = await self.read([query])
+            groups = await self.read(queries)
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.FAILED_PRECONDITION:  # it has no program yet
                 return
