@@ -1,16 +1,25 @@
 import pytest
 
 from tests.ptf.packets import FABRIC
+from treadle_controller.entries import group
 from treadle_controller.fabric import End
 from treadle_controller.lldp import lldp_frame, read_lldp
-from treadle_controller.mechanisms.liveness import LinkReport, event_frame, read_link_report
+from treadle_controller.mechanisms.liveness import (
+    GROUP_PROBES,
+    LinkReport,
+    event_frame,
+    read_link_report,
+)
 from treadle_core.wire.base import ETHERNET, DropReason
 from treadle_core.wire.liveness import ETHERTYPE_EVENT, EVENT, PROBE, EventKind
 
 
 @pytest.fixture
 def leaf(make_switch):
-    return make_switch(FABRIC, "leaf1")
+    """The test gives the ticks, so none may go round BMv2's pacer and come back."""
+    leaf = make_switch(FABRIC, "leaf1")
+    leaf.install(extra=[group(GROUP_PROBES, [port.number for port in leaf.model.uplinks])])
+    return leaf
 
 
 def probe(hears_you=1):

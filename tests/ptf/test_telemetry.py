@@ -105,7 +105,7 @@ def test_the_sink_restores_the_packet_to_the_byte_and_reports_its_path(make_swit
         group, node, types, words = struct.unpack_from("!IIBB", bytes(datagram.payload))
         assert (group, node, types) == (2 << 28 | sequence, leaf.model.id, 0x13)
         assert len(report) == 34 + datagram.len == 34 + 8 + 8 + 4 + 4 * words
-        assert collector.take(report)
+        assert (collector.take(report), collector.malformed) == (True, 0)
     [path] = collector.paths
     assert (path.flow.protocol, path.flow.source_port, path.flow.destination_port) == (6, 7, 80)
     assert [(h["node"], h["ingress_port"], h["egress_port"]) for h in path.hops] == [
