@@ -35,6 +35,7 @@ def main(files: LabFiles, lifeline_fd: int) -> None:
 
     from treadle_lab.live import network  # Mininet, too, loads while the others do
 
+    name_hosts({name: each.ip for name, each in fabric.endpoints.items()}, files.run)
     net = network.build_network(fabric)
     if config.target == "bmv2":
         for switch, process in zip(fabric.switches.values(), switches, strict=True):
