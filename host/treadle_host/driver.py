@@ -66,16 +66,16 @@ class SocketDriver:
         with self._news:
             if not self._driver:
                 raise TreadleError("this job is closed")
-            if not self._depth:
-                self._c.driver_lock(self._driver)
-            self._depth += 1
+            depth = self._depth
             try:
+                self._depth = depth + 1
+                self._c.driver_lock(self._driver)
                 if error := self._c.driver_error(self._driver):
                     raise TreadleError(f"cannot send on {self._interface}: {os.strerror(error)}")
                 yield
             finally:
-                self._depth -= 1
-                if not self._depth:
+                self._depth = depth
+                if not depth:
                     self._c.driver_unlock(self._driver)
 
     def wait(self, ready: Callable[[], _Result], timeout_s: float | None) -> _Result:

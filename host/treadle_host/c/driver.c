@@ -26,6 +26,7 @@ struct driver {
     int socket_fd, news_fd, wake_fd;
     int error;
     bool stopping;
+    bool user_has_lock;
     pthread_t thread;
     pthread_mutex_t lock;
     struct batch in, out;
@@ -155,9 +156,16 @@ void driver_stop(struct driver *driver) {
     free(driver);
 }
 
-void driver_lock(struct driver *driver) { pthread_mutex_lock(&driver->lock); }
+void driver_lock(struct driver *driver) {
+    if (!driver->user_has_lock)
+        pthread_mutex_lock(&driver->lock);
+    driver->user_has_lock = true;
+}
 
 void driver_unlock(struct driver *driver) {
+    if (!driver->user_has_lock)
+        return;
+    driver->user_has_lock = false;
     pthread_mutex_unlock(&driver->lock);
     eventfd_write(driver->wake_fd, 1);
 }

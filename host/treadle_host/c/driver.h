@@ -15,6 +15,8 @@ struct driver;
 struct driver *driver_start(void *engine, int socket_fd, int news_fd);
 void driver_stop(struct driver *driver);
 
+/* Its user calls these two from one thread at a time. Either may be repeated, since Ctrl-C can
+ * interrupt Python between any two calls. */
 void driver_lock(struct driver *driver);
 /* Also wakes the thread, since the engine may now have frames to send. */
 void driver_unlock(struct driver *driver);
