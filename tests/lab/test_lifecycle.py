@@ -60,6 +60,8 @@ def test_the_tour_fails_when_the_fabric_is_broken(treadle):
 
 @pytest.mark.parametrize("moment", ["lab/config.json", "lab/controller.pid", "lab/record.json"])
 def test_ctrl_c_during_the_start_leaves_nothing_behind(treadle, moment):
+    # A shell ignores SIGINT for what it runs in the background, and that would be inherited.
+    treadle.command[:0] = ["env", "--default-signal=INT"]
     with treadle.start("lab", "up", SMALL, "--tour", start_new_session=True) as starting:
         eventually((treadle.home / moment).exists)
         os.killpg(starting.pid, signal.SIGINT)
