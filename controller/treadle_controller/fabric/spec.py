@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from treadle_controller.fabric.congestion import CongestionSettings
+from treadle_controller.fabric.telemetry import TelemetrySettings
 from treadle_core.documents import Section
 from treadle_core.units import DurationNs, RateBps
 from treadle_core.wire.base import format_mac
@@ -170,3 +171,4 @@ class FabricSpec(Section):
     room: Room = Room()
     controller: ControllerSettings = ControllerSettings()
     congestion: CongestionSettings = CongestionSettings()
+    telemetry: TelemetrySettings = TelemetrySettings()
