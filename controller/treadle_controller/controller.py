@@ -22,7 +22,7 @@ from treadle_controller.mechanisms.liveness import read_link_report
 from treadle_controller.mechanisms.routing import Routing
 from treadle_controller.plan import Plan, plan, plan_part
 from treadle_controller.reachability import cut_off
-from treadle_controller.rollout import Rollout, ranks_for, rollout
+from treadle_controller.rollout import Known, Rollout, ranks_for, rollout
 from treadle_controller.schema import Schema
 from treadle_controller.state import Mechanism, State, Watch
 from treadle_core.errors import TreadleError
@@ -36,8 +36,9 @@ class OutageError(TreadleError):
 
 
 class _Patch(NamedTuple):
-    """The routes for one more dead link, and the writes that lead there."""
+    """Where one more dead link leads, with only the routes planned anew, and the writes there."""
 
+    state: State
     plan: Plan
     writes: Rollout
 
@@ -67,6 +68,8 @@ class Controller:
         self._patched = False  # only the routes have followed the last link event so far
         self._patches: dict[frozenset[Link], _Patch] = {}
         self._unprepared: list[Link] | None = None
+        self._known: Known = {}
+        self._overtaken = False  # jobs or watches have changed since some patch was made
 
     # Events from the switches.
 
@@ -99,11 +102,12 @@ class Controller:
         if self._unprepared is None:
             links = [link for link in state.fabric.links if link.a.node in state.fabric.switches]
             self._unprepared = links if len(links) <= MAX_PREPARED_LINKS else []
+            self._known = {}
         if self._unprepared:
             after = replace(state, down=state.down | {self._unprepared.pop()})
             routes = Plan({each.name: plan_part(after, each) for each in self._routing})
-            writes = rollout(self.schema, self.plan, routes, ranks_for(state, after))
-            self._patches[after.down] = _Patch(routes, writes)
+            writes = rollout(self.schema, self.plan, routes, ranks_for(state, after), self._known)
+            self._patches[after.down] = _Patch(after, self._with_routes(routes), writes)
         return bool(self._unprepared)
 
     # Jobs.
@@ -212,8 +216,11 @@ class Controller:
         if down == self.state.down:
             return []
         if not self._patched and (patch := self._patches.get(down)):
-            self.state = replace(self.state, down=down)
-            self.plan = Plan({**self.plan.parts, **patch.plan.parts})
+            if self._overtaken:
+                self.state = replace(self.state, down=down)
+                self.plan = self._with_routes(patch.plan)
+            else:
+                self.state, self.plan = patch.state, patch.plan
             self._patched = True
             return patch.writes
         writes: Rollout = []
@@ -221,6 +228,10 @@ class Controller:
         for link in sorted(self.state.down - down) + sorted(down - self.state.down):
             writes += self._move(replace(self.state, down=self.state.down ^ {link}))
         return writes
+
+    def _with_routes(self, other: Plan) -> Plan:
+        routes = {each.name: other.parts[each.name] for each in self._routing}
+        return Plan({**self.plan.parts, **routes})
 
     def _move(
         self,
@@ -235,5 +246,6 @@ class Controller:
         writes = rollout(self.schema, self.plan, new_plan, ranks_for(self.state, state))
         if self._patched or state.topology != self.state.topology:
             self._patches, self._unprepared, self._patched = {}, None, False
+        self._overtaken = bool(self._patches)
         self.state, self.plan, self.rosters, self.epoch = state, new_plan, rosters, epoch
         return writes

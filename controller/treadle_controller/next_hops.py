@@ -24,6 +24,9 @@ class NextHops(NamedTuple):
     id: int
     buckets: tuple[TableEntry, ...]
 
+    def __hash__(self) -> int:
+        return self.id
+
 
 @lru_cache(maxsize=1 << 14)
 def next_hops(hops: tuple[NextHop, ...], detour_port: int) -> NextHops:

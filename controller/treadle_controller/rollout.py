@@ -20,24 +20,34 @@ Wave = Mapping[str, Batch]
 Rollout = list[Wave]
 """Each wave should be confirmed before the next starts."""
 
+Known = dict[tuple[int, ...], tuple[Difference, list[Entries]]]
+"""Differences by the ids of the tuples compared. Each keeps those alive, so no id is used again."""
 
-def rollout(schema: Schema, old: Plan, new: Plan, ranks: Mapping[str, int]) -> Rollout:
-    """Return the writes from `old` to `new`: additions by rank, lowest first, then all removals."""
+
+def rollout(
+    schema: Schema, old: Plan, new: Plan, ranks: Mapping[str, int], known: Known | None = None
+) -> Rollout:
+    """Return the writes from `old` to `new`: additions by rank, lowest first, then all removals.
+
+    Twins share their tuples, and so their writes. `known` shares them between rollouts too.
+    """
+    known = {} if known is None else known
     changed = [
         (old.parts.get(name, {}), part)
         for name, part in new.parts.items()
         if part is not old.parts.get(name)
     ]
-    known: dict[tuple[int, ...], Difference] = {}  # twins share their tuples, and so their writes
     waves: dict[int, dict[str, Batch]] = {}
     removals: dict[str, Batch] = {}
     parts = list(chain(*changed))
-    for switch in dict.fromkeys(chain(*parts)):
-        held = [part.get(switch, ()) for part in parts]
-        key = tuple(map(id, held))
+    switches = dict.fromkeys(chain(*parts))
+    columns = [[part.get(switch, ()) for switch in switches] for part in parts]
+    keys = zip(*(map(id, column) for column in columns), strict=True)
+    for index, (switch, key) in enumerate(zip(switches, keys, strict=True)):
         if key not in known:
-            known[key] = _difference(schema, list(zip(held[::2], held[1::2], strict=True)))
-        make, remove = known[key]
+            held = [column[index] for column in columns]
+            known[key] = _difference(schema, list(zip(held[::2], held[1::2], strict=True))), held
+        make, remove = known[key][0]
         if make:
             waves.setdefault(ranks.get(switch, 0), {})[switch] = make
         if remove:

@@ -1,10 +1,11 @@
-"""Feeds link reports to a running controller service whose switches are not there."""
+"""Feeds link reports to a running controller service whose switches never answer."""
 
 import asyncio
 import copy
+import socket
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,15 +39,20 @@ def react_to_each_link(fabric: Fabric) -> Reactions:
     with (
         tempfile.TemporaryDirectory(prefix="treadle-") as folder,
         closing(SqliteStore(Path(folder) / "state.db")) as store,
+        ExitStack() as sockets,
     ):
         store.lead()
         program = treadle_program()
         controller = Controller(State(fabric, EMBEDDED), Schema(program.p4info))
 
-        def nowhere(_: Fabric, name: str) -> Target:
+        def mute(_: Fabric, name: str) -> Target:
+            """Listen, or gRPC would spend the processor on connecting again and again."""
+            listener = sockets.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(f"{folder}/{name}.sock")
+            listener.listen()
             return Target(name, f"unix:{folder}/{name}.sock")
 
-        return asyncio.run(_measure(Service(controller, program, nowhere, Snapshots(store))))
+        return asyncio.run(_measure(Service(controller, program, mute, Snapshots(store))))
 
 
 async def _measure(service: Service) -> Reactions:
