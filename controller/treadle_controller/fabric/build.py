@@ -26,6 +26,7 @@ def build_fabric(spec: FabricSpec, old: Numbering | None = None) -> Fabric:
     found = _endpoints(spec, cabling, tiers, numbering)
     endpoints = {e.name: e for e in sorted(found, key=lambda e: (order[e.host], e.link.a.port))}
     switches = {each.name: each for each in _switches(cabling, tiers, numbering, endpoints)}
+    _check_port_maps(spec, switches)
     return Fabric(spec, numbering.layout, switches, endpoints, numbering.links, tiers.irregularity)
 
 
@@ -33,6 +34,16 @@ def default_ip(position: Position) -> IPv4Address:
     """Return `10.POD.LEAF.HOST`, where leaves and hosts count from 1."""
     pod, leaf, slot = position
     return IPv4Address((10 << 24) + (pod << 16) + (leaf + 1 << 8) + slot + 1)
+
+
+def _check_port_maps(spec: FabricSpec, switches: dict[str, Switch]) -> None:
+    for name, given in spec.switches.items():
+        for port in switches[name].ports if given.ports else ():
+            if port.number not in given.ports:
+                raise FieldError(
+                    ("switches", name, "ports"),
+                    f"port {port.number} leads to {port.peer.node}, and is not here: add it",
+                )
 
 
 def _endpoints(

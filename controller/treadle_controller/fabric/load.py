@@ -28,9 +28,15 @@ def load_fabric(path: Path) -> Fabric:
     try:
         if draft := import_document(document):
             return _build(draft)
-        return build_fabric(document.validate(FabricSpec))
+        return build_fabric(_rooted(document.validate(FabricSpec), path.absolute().parent))
     except FieldError as error:
         raise document.locate(error) from None
+
+
+def _rooted(spec: FabricSpec, folder: Path) -> FabricSpec:
+    """The inventory's files are relative to the fabric file, wherever it is later used."""
+    switches = {name: each.relative_to(folder) for name, each in spec.switches.items()}
+    return spec.model_copy(update={"switches": switches}) if switches else spec
 
 
 def _build(draft: Draft) -> Fabric:

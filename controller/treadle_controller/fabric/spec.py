@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from treadle_controller.fabric.congestion import CongestionSettings
+from treadle_controller.fabric.inventory import MAX_PORT as MAX_PORT
+from treadle_controller.fabric.inventory import SwitchSpec as SwitchSpec
 from treadle_controller.fabric.telemetry import TelemetrySettings
 from treadle_core.documents import Section
 from treadle_core.units import DurationNs, RateBps
 from treadle_core.wire.base import format_mac
 
 FORMAT_VERSION = 1
-MAX_PORT = 255
 MAX_LINKS = 1_000_000
 NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,62}"
 
@@ -93,13 +94,6 @@ class LinkSpec(Section):
         if ends is not None and not (isinstance(ends, list | tuple) and len(ends) == 2):
             raise ValueError(f"a link has two ends, as in [h1, leaf1], but found {ends!r}")
         return value
-
-
-class SwitchSpec(Section):
-    """How the controller reaches a switch that it did not start."""
-
-    address: str | None = None
-    device_id: Annotated[int, Field(ge=0, lt=2**64)] = 1
 
 
 class HostSpec(Section):

@@ -1,0 +1,53 @@
+"""Between the port numbers of the fabric file and those of a switch's chip."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from treadle_controller.fabric.inventory import MAX_PORT, PORTS_A_PIPE, SwitchSpec
+from treadle_core.profiles import EMBEDDED, Profile
+
+
+@dataclass(frozen=True)
+class PortMap:
+    """One switch's ports. With no `devices`, each has the same number in both places.
+
+    Above the fabric's ports, plans use the v1model program's numbers for the CPU port and for the
+    ports that loop back, whatever the target.
+    """
+
+    devices: Mapping[int, int] = field(default_factory=dict)
+    cpu_port: int = EMBEDDED.cpu_port
+    recirculation_ports: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, spec: SwitchSpec, profile: Profile) -> Self:
+        """Return the map that the inventory gives a switch."""
+        devices = {number: port.device for number, port in spec.ports.items()}
+        cpu_port = profile.cpu_port if spec.cpu_port is None else spec.cpu_port
+        return cls(devices, cpu_port, spec.recirculation_ports)
+
+    def device(self, port: int) -> int:
+        """Return the chip's number for a plan's port."""
+        if port == EMBEDDED.cpu_port:
+            return self.cpu_port
+        if port > MAX_PORT and self.recirculation_ports:
+            return self.recirculation_ports[0]
+        return self.devices.get(port, port)
+
+    def fabric(self, device: int) -> int | None:
+        """Return a plan's number for a port of the chip, if it has one."""
+        if device == self.cpu_port:
+            return EMBEDDED.cpu_port
+        if device in self.recirculation_ports:
+            return EMBEDDED.event_port
+        return self._numbers.get(device) if self.devices else device
+
+    def pipe(self, port: int) -> int:
+        """Return the Tofino pipe of a plan's port."""
+        return self.device(port) // PORTS_A_PIPE
+
+    @cached_property
+    def _numbers(self) -> Mapping[int, int]:
+        return {device: port for port, device in self.devices.items()}
