@@ -57,6 +57,9 @@ def run(
     plugins: PluginOption = None,
     workers: _Workers = None,
     as_json: JsonFlag = False,
+    replay: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record the run for `treadle ui --replay`.")
+    ] = None,
 ) -> None:
     """Run a scenario in virtual time. See also `treadle sim compare --help`.
 
@@ -65,7 +68,7 @@ def run(
     from treadle_cli.sim_runs import Request
 
     request = Request(scenario, settings or [], seed, program, plugins or [], report, csv, as_json)
-    request.run(sweep or [], pcap or [], trace, workers)
+    request.run(sweep or [], pcap or [], trace, workers, replay)
 
 
 @app.command()

@@ -16,6 +16,7 @@ from treadle_core.units import format_duration
 from treadle_lab.sim import tables
 from treadle_lab.sim.extensions import load_extensions
 from treadle_lab.sim.pcap import pcap_of
+from treadle_lab.sim.recorder import Recorder
 from treadle_lab.sim.results import Result, write_flows
 from treadle_lab.sim.run import Simulation
 from treadle_lab.sim.scenario import read_scenario
@@ -47,15 +48,20 @@ class Request:
             self._claim(path)
 
     def run(
-        self, sweep: Sequence[str], pcaps: Sequence[str], trace: int | None, workers: int | None
+        self,
+        sweep: Sequence[str],
+        pcaps: Sequence[str],
+        trace: int | None,
+        workers: int | None,
+        replay: Path | None = None,
     ) -> None:
         """Run the scenario once, or once for each case of its sweep."""
         cases = sweep_cases(self._document, _assignments(sweep, "--sweep", "[{}]"), self._fixed)
         if len(cases) == 1:
-            self._run_one(cases[0].changes, pcaps, trace)
-        elif pcaps or trace:
-            varied = ", ".join(cases[0].labels)
-            raise TreadleError(f"--pcap and --trace need a single run: fix {varied} with --set")
+            self._run_one(cases[0].changes, pcaps, trace, replay and self._claim(replay))
+        elif pcaps or trace or replay:
+            needy = "--replay needs" if replay else "--pcap and --trace need"
+            raise TreadleError(f"{needy} a single run: fix {', '.join(cases[0].labels)} with --set")
         else:
             self._run_many(cases, workers)
 
@@ -64,7 +70,13 @@ class Request:
         varied = _assignments(vary, "--vary", "[{}]")
         self._run_many(comparison_cases(self._document, varied, self._fixed), workers)
 
-    def _run_one(self, changes: Mapping[str, Any], pcaps: Sequence[str], flow: int | None) -> None:
+    def _run_one(
+        self,
+        changes: Mapping[str, Any],
+        pcaps: Sequence[str],
+        flow: int | None,
+        replay: Path | None,
+    ) -> None:
         scenario = read_scenario(self._document, changes, self._extensions)
         if flow and flow > len(scenario.schedule) and not scenario.has_more_flows:
             raise TreadleError(f"--trace {flow}: flows go from 1 to {len(scenario.schedule)}")
@@ -72,6 +84,7 @@ class Request:
             simulation = Simulation(scenario, traceable=bool(flow))
             network, traffic = simulation.network, simulation.traffic
             trace = FlowTrace(network, flow) if flow else None
+            recorder = Recorder(simulation) if replay else None
             captures = [
                 (network.wires_at(each.partition("=")[0]), _pcap_path(each)) for each in pcaps
             ]
@@ -90,6 +103,9 @@ class Request:
 
         summary = result.summary()
         self._write_files([({}, result)], [summary], changes)
+        if recorder and replay:
+            with _writing(replay, "wb") as file:
+                recorder.write(file, result)
         if self._as_json:
             print_json(summary | ({"trace": trace.summary()} if trace else {}))
         else:

@@ -47,7 +47,7 @@ class Simulation:
             watches=(HPCC_WATCH,) if setup.nic.chosen(extensions.algorithms).needs_int else (),
         )
         self.traffic = Traffic(self.network, setup.nic, setup.seed, extensions.algorithms)
-        self._sampler = Sampler(self.traffic, periodic=sampled)
+        self.sampler = Sampler(self.traffic, periodic=sampled)
         self._last_seen: object = None
 
     def run(self, on_step: Callable[[], object] = lambda: None) -> Result:
@@ -137,11 +137,11 @@ class Simulation:
     def _result(self, ending: Ending, cause: str) -> Result:
         network, setup = self.network, self.scenario.setup
         self.traffic.collect_marks()
-        series = self._sampler.finish()
+        series = self.sampler.finish()
         duration_ns = network.clock.now_ns
         wires = []
         for wire, row in zip(network.wires, network.counters().tolist(), strict=True):
-            counters = Counters(*row)._replace(peak_bytes=int(self._sampler.peak_bytes[wire.index]))
+            counters = Counters(*row)._replace(peak_bytes=int(self.sampler.peak_bytes[wire.index]))
             sent_bits = 8 * (counters.bytes + LINE_OVERHEAD_BYTES * counters.packets)
             utilisation = 1e9 * sent_bits / wire.link.rate_bps / (duration_ns or 1)
             wires.append(WireResult(str(wire), wire.link_class, utilisation, counters))

@@ -1,6 +1,6 @@
 """A run's counters over time, at a resolution that suits its length."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +46,8 @@ class Sampler:
             self._classes.setdefault(wire.link_class, []).append(wire.index)
         self.peak_bytes = np.zeros(len(self._network.wires), np.uint64)
         """Of each wire's port, over the whole run."""
+        self.listeners: list[Callable[[NDArray[np.uint64]], object]] = []
+        """Each is shown every sample of `Network.counters`."""
         self._interval_ns = _FIRST_INTERVAL_NS
         self._times_ns: list[int] = []
         self._rows: list[NDArray[np.float64]] = []
@@ -85,6 +87,8 @@ class Sampler:
         table = self._network.counters()
         library()[1].sim_reset_peaks(self._network.sim)
         np.maximum(self.peak_bytes, table[:, _PEAK], out=self.peak_bytes)
+        for listener in self.listeners:
+            listener(table)
         row = np.empty((len(self._classes), table.shape[1]))
         for index, wires in enumerate(self._classes.values()):
             part = table[wires]

@@ -1,6 +1,6 @@
 """RoCE flows on a virtual network: NICs where they are needed, and a record of each flow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -72,6 +72,10 @@ class Traffic:
         self.idle = IdleFabric(network.fabric, settings.payload)
         self.job_reports: dict[str, Callable[[], Mapping[str, Any]]] = {}
         """For each job, what gives its part of the results when the run has ended."""
+        self.job_hosts: dict[str, Sequence[str]] = {}
+        """Each job's servers."""
+        self.job_parts: dict[str, list[str]] = {}
+        """For each job, the controller's jobs with which it all-reduces in the network."""
         self._connections: dict[int, Connection] = {}
         self._has_lost_a_connection = False
         self._drivers: dict[str, VirtualDriver] = {}
@@ -84,6 +88,11 @@ class Traffic:
     def is_over(self) -> bool:
         """Whether every flow has started and ended, or some never can."""
         return not (self.open or self.waiting) or self._has_lost_a_connection
+
+    @property
+    def connected(self) -> Iterable[int]:
+        """The numbers of the flows that are connections, which may open again."""
+        return self._connections.keys()
 
     @property
     def acknowledged_bytes(self) -> int:

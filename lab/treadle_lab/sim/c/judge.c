@@ -13,7 +13,7 @@
 
 #include "model.h"
 
-static struct flow *flow_numbered(struct sim *sim, uint32_t number) {
+struct flow *flow_numbered(struct sim *sim, uint32_t number) {
     if (number >= sim->flow_room) {
         uint32_t room = (uint32_t)MIN(2 * (uint64_t)number, UINT32_MAX);
         struct flow *larger = number < room ? realloc(sim->flows, room * sizeof *larger) : NULL;

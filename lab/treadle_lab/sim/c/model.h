@@ -138,6 +138,7 @@ struct attachment {
 struct flow {
     struct sim_flow_marks counts;
     int roots[JUDGED_HOPS]; /* by hop, 1 + the index of a port that it has found to be a root */
+    struct sim_path path;
 };
 
 struct list {
@@ -163,6 +164,7 @@ struct sim {
     bool is_first_copy; /* of the frame in ingress: the one that its port's headroom is for */
     struct departure departure;
     uint32_t traced_flow, flow_room;
+    bool records_paths;
     struct flow *flows;
     uint64_t traversals;
     struct list nodes, switches, ports, attachments, slabs;
@@ -208,6 +210,10 @@ void host_on_timer(struct sim *sim, struct event *event);
 /* judge.c */
 void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length);
 void judge_mark(struct sim *sim, struct port *port, union tag tag);
+struct flow *flow_numbered(struct sim *sim, uint32_t number); /* NULL when memory is short */
+
+/* paths.c */
+void note_departure(struct sim *sim, const struct port *port, union tag tag, uint32_t length);
 
 static inline uint64_t now_ns(const struct sim *sim) { return sim->now_ns; }
 

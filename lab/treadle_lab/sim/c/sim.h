@@ -17,6 +17,7 @@
 #define SIM_QUEUES 4
 #define SIM_LINE_OVERHEAD 24 /* FCS, preamble and gap */
 #define SIM_MIN_FRAME 60
+#define SIM_PATH_HOPS 8
 #define SIM_MAX_WINDOW_NS 1000 /* the most by which a switch lags the clock: see turns.c */
 
 struct sim;
@@ -75,6 +76,13 @@ struct sim_flow_marks {
     uint32_t marks, false_marks;
 };
 
+/* Where a flow's data has gone, by the switches in the order in which it meets them. */
+struct sim_path {
+    uint64_t bytes;                /* through its first switch, since the last sim_take_paths */
+    int32_t ports[SIM_PATH_HOPS];  /* 1 + the port by which it last left; 0 beyond its end */
+    uint8_t queues[SIM_PATH_HOPS]; /* a bit for each that it has used since the last take */
+};
+
 /* A paused queue, and one at the far end of its link that holds its packets and is paused too. */
 struct sim_wait {
     int port, queue, for_port, for_queue;
@@ -122,10 +130,12 @@ void sim_flush(struct sim *sim, int node);
 void sim_set_tap(struct sim *sim, int port, bool on);
 /* 0 traces nothing. */
 void sim_trace_flow(struct sim *sim, uint32_t flow);
+void sim_record_paths(struct sim *sim, bool on);
 
 /* Fills one element for each of `count` ports, or flows, from `first`. */
 void sim_read_counters(struct sim *sim, int first, int count, struct sim_counters *out);
 void sim_read_marks(struct sim *sim, uint32_t first, uint32_t count, struct sim_flow_marks *out);
+void sim_take_paths(struct sim *sim, uint32_t first, uint32_t count, struct sim_path *out);
 void sim_reset_peaks(struct sim *sim);
 /* Frames that have come to a switch over a link. */
 uint64_t sim_traversals(const struct sim *sim);

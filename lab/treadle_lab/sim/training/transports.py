@@ -171,6 +171,8 @@ class Transports:
         network = self._traffic.network
         for rail in range(self.rails):
             name = f"job{len(network.control.controller.rosters)}"
+            if adds:
+                self._traffic.job_parts.setdefault(self._name, []).append(name)
             sessions = network.sessions(name, [self._nics[server][rail] for server in group])
             for server, session in zip(group, sessions, strict=True):
                 jobs[server].append(job := Job(session))

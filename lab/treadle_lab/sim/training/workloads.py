@@ -113,6 +113,7 @@ class JobWorkload(Workload):
         layout = self.layout(len(hosts))
         job = RunningJob(traffic, site.name, layout, hosts, self.channels, site.random)
         job.start(self.start, self.program(job))
+        traffic.job_hosts[site.name] = hosts
         traffic.job_reports[site.name] = partial(job.report, self.iterations, self.scale)
         traffic.expected_bytes += round(self.demand(layout).sum() * self.scale * self.iterations)
 

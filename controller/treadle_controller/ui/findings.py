@@ -1,0 +1,95 @@
+"""Says in words what is wrong in a scene, and who is behind it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from treadle_controller.ui.scene import Finding, Flow, Scene, Topology
+from treadle_core.units import format_duration
+
+_MOST_OF_A_KIND = 5
+_NAMED = 6
+_INCAST_SENDERS = 3
+_PAUSED_SHARE = 0.1
+_LONG, _LONG_NS = {"bytes": 18_000, "packets": 12}, 10_000
+"""A queue is long from a dozen full packets, or on a fast link from about a round trip's worth."""
+
+
+def with_findings(topology: Topology, scene: Scene) -> Scene:
+    """Return the scene with its own findings after those that it has, and the worst first."""
+    kinds = (each(topology, scene) for each in (_down, _lossy, _congested, _paused))
+    found = [finding for kind in kinds for finding in islice(kind, _MOST_OF_A_KIND)]
+    return replace(scene, findings=[*scene.findings, *found])
+
+
+def flows_behind(wire: int, flows: Sequence[Flow]) -> list[Flow]:
+    """Return the flows that fill a wire, heaviest first: any isolated there, or else the heavy."""
+    here = [(flow, hop) for flow in flows for hop in flow.hops if hop.wire == wire]
+    here = [(flow, hop) for flow, hop in here if hop.isolated] or here
+    weights = {flow.key: hop.share or flow.rate_bps or 0 for flow, hop in here}
+    least = max(weights.values(), default=0) / 4
+    heavy = [flow for flow, hop in here if hop.isolated or weights[flow.key] > least]
+    return sorted(heavy, key=lambda flow: -weights[flow.key])
+
+
+def in_words(names: Iterable[str]) -> str:
+    """Write distinct names as `h1, h2 and h10`, and only count those beyond the first few."""
+    shown = sorted(set(names), key=lambda name: (len(name), name))
+    if len(shown) > _NAMED + 1:
+        shown[_NAMED:] = [f"{len(shown) - _NAMED:,} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def _down(topology: Topology, scene: Scene) -> Iterator[Finding]:
+    for link, reason in scene.down.items():
+        title = f"{topology.label(2 * link, '-')} is out of use"
+        yield Finding(f"down {link}", "down", title, _sentence(reason), [2 * link, 2 * link + 1])
+
+
+def _lossy(topology: Topology, scene: Scene) -> Iterator[Finding]:
+    for wire in sorted(scene.loss, key=scene.loss.__getitem__, reverse=True):
+        if wire // 2 not in scene.down:
+            detail = f"{100 * scene.loss[wire]:.3g}% of what is sent on it never arrives."
+            title = f"{topology.label(wire)} loses packets"
+            yield Finding(f"loss {wire}", "loss", title, detail, [wire])
+
+
+def _congested(topology: Topology, scene: Scene) -> Iterator[Finding]:
+    """A queue that is long because it is paused is no cause, and is left to `_paused`."""
+    long = [
+        wire
+        for wire, (depth, wait_ns) in scene.queues.items()
+        if (depth >= _LONG[scene.queue_unit] and wait_ns >= _LONG_NS) or wire in scene.drops
+        if scene.paused.get(wire, 0) < _PAUSED_SHARE
+    ]
+    # A queue in front of a host comes first, since those upstream of it often only follow from it.
+    long.sort(key=lambda wire: (topology.leads_to_a_host(wire), scene.queues[wire]), reverse=True)
+    for wire in long:
+        flows = flows_behind(wire, scene.flows)
+        senders = list(dict.fromkeys(flow.source for flow in flows if flow.source))
+        is_incast = len(senders) >= _INCAST_SENDERS and topology.leads_to_a_host(wire)
+        title = f"{'Incast' if is_incast else 'Congestion'} at {topology.label(wire)}"
+        depth, wait_ns = scene.queues[wire]
+        detail = f"Its queue holds {scene.depth_in_words(depth)}, or {format_duration(wait_ns)}"
+        detail += f", and dropped {scene.drops[wire]:,} packets." if wire in scene.drops else "."
+        if flows:
+            detail += f" Traffic from {in_words(f.source or f.kind for f in flows)} fills it"
+            detail += ", and is isolated." if all(flow.isolated for flow in flows) else "."
+        keys = [flow.key for flow in flows]
+        yield Finding(f"queue {wire}", "queue", title, detail, [wire], keys, senders)
+
+
+def _paused(topology: Topology, scene: Scene) -> Iterator[Finding]:
+    held = {wire: share for wire, share in scene.paused.items() if share >= _PAUSED_SHARE}
+    if wires := held or scene.pauses_per_s:
+        worst = max(wires, key=wires.__getitem__)
+        how = (
+            f"for {held[worst]:.0%} of the time" if held else f"{wires[worst]:,.0f} times a second"
+        )
+        title = f"PFC holds back {len(wires):,} port{'s' * (len(wires) > 1)}"
+        detail = f"{topology.label(worst)} is paused {how}."
+        yield Finding("pause", "pause", title, detail, list(wires))
+
+
+def _sentence(text: str) -> str:
+    return text.removesuffix(".") + "."
