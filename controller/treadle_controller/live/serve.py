@@ -9,13 +9,13 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 
 import uvicorn
 
 from treadle_controller.api import create_app
 from treadle_controller.fabric import Fabric
+from treadle_controller.listening import require_tls_beyond_loopback, tcp_address, tcp_listener
 from treadle_controller.live.connection import Target, Tls
 from treadle_controller.live.service import Service
 from treadle_controller.plugins import mechanisms_with
@@ -68,7 +68,7 @@ class ServeOptions:
 def serve(fabric: Fabric, options: ServeOptions) -> None:
     """Run the controller until SIGINT or SIGTERM."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    tcp_address = _tcp_address(options)
+    address = _tcp_address(options)
     mechanisms = mechanisms_with(options.plugins)
     for name in fabric.switches:
         options.locate(fabric, name)
@@ -81,8 +81,8 @@ def serve(fabric: Fabric, options: ServeOptions) -> None:
             fabric, options.profile, schema, mechanisms, time.monotonic_ns()
         )
         listeners = [stack.enter_context(_unix_listener(socket_path(options.home, "api")))]
-        if tcp_address:
-            listeners.append(stack.enter_context(_tcp_listener(tcp_address)))
+        if address:
+            listeners.append(stack.enter_context(tcp_listener(address)))
         log.info(
             "leading with election id %d; the API is at %s", store.term, listeners[0].getsockname()
         )
@@ -148,25 +148,13 @@ def _open_store(options: ServeOptions) -> Store:
 def _tcp_address(options: ServeOptions) -> tuple[str, int] | None:
     if not options.listen:
         return None
-    host, _, port = options.listen.rpartition(":")
-    host = "127.0.0.1" if host in ("", "localhost") else host.strip("[]")
-    try:
-        loopback = ip_address(host).is_loopback
-        if not 0 < int(port) < 1 << 16:
-            raise ValueError(port)
-    except ValueError:
-        raise TreadleError(
-            f"--listen takes IP:PORT, such as 127.0.0.1:7400, not {options.listen}"
-        ) from None
+    host, port = tcp_address(options.listen)
     if len(options.token or "") < _MIN_TOKEN_LENGTH:
         raise TreadleError(
             f"TCP needs a token of {_MIN_TOKEN_LENGTH} characters or more: set TREADLE_TOKEN"
         )
-    if not loopback and not options.certificate:
-        raise TreadleError(
-            f"{host} is beyond loopback, so it needs TLS: pass --certificate and --key"
-        )
-    return host, int(port)
+    require_tls_beyond_loopback(host, has_certificate=bool(options.certificate))
+    return host, port
 
 
 @contextmanager
@@ -185,14 +173,6 @@ def _unix_listener(path: Path) -> Iterator[socket.socket]:
             yield listener
         finally:
             path.unlink(missing_ok=True)
-
-
-def _tcp_listener(address: tuple[str, int]) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family)
-    except OSError as error:
-        raise TreadleError(f"cannot listen on port {address[1]}: {error.strerror}") from None
 
 
 def _first(errors: BaseException) -> BaseException:
