@@ -17,6 +17,7 @@ UNCONFIRMED = "not yet confirmed"
 _FLAP_MEMORY_NS = 120 * 10**9
 _FIRST_PENALTY_NS = 10**9
 _MAX_PENALTY_NS = 60 * 10**9
+_STARTING_PATIENCE = 20
 _HEALTHY = LinkReport(0, 0)
 
 
@@ -36,7 +37,8 @@ class LinkMonitor:
         self.down: frozenset[Link] = frozenset()
         self._fabric = fabric
         self._probe_period_ns = probe_period_ns
-        self._silence_hold_ns = silence_hold_ns
+        # Both ends need several periods to agree that a link is back.
+        self._silence_hold_ns = silence_hold_ns and max(silence_hold_ns, 10 * probe_period_ns)
         self._records: dict[Link, _Record] = {}
         self._reports: dict[str, LinkReport] = {}
         self._flips_at_ns: dict[Link, int] = {}
@@ -117,7 +119,10 @@ class LinkMonitor:
         elif not record.faults:
             self._flips_at_ns.setdefault(link, now_ns + self._penalty_ns(record))
         elif self._silence_hold_ns and set(record.faults.values()) == {SILENT}:
-            self._flips_at_ns.setdefault(link, now_ns + self._silence_hold_ns)
+            # A switch that has never reported may still be getting its program.
+            starting = link.a.node not in self._reports or link.b.node not in self._reports
+            hold_ns = self._silence_hold_ns * (_STARTING_PATIENCE if starting else 1)
+            self._flips_at_ns.setdefault(link, now_ns + hold_ns)
         else:
             self._flip(link, now_ns)
 

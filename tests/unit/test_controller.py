@@ -43,7 +43,13 @@ def join(controller, hosts, name="job", ticket="first"):
     return controller.roster(name).job
 
 
+def test_a_switch_that_has_never_reported_gets_longer_to_start(controller):
+    report(controller, 0, silent=1)
+    assert controller.deadline_ns == 20 * EMBEDDED.silence_hold_ns
+
+
 def test_a_late_probe_causes_no_write_and_a_lasting_silence_does(controller):
+    controller.on_packet(LINK.b.node, 0, link_report_frame(LinkReport(0, 0)), 0)
     assert report(controller, 0, silent=1) == report(controller, 1000) == []
     assert controller.deadline_ns is None
     report(controller, SECOND, silent=1)

@@ -111,7 +111,9 @@ class Service:
         writes = decide(started_ns)
         decided_ns = time.monotonic_ns()
         if self.controller.plan is plan:
-            self._arm_timer()
+            # A link's other end reports too, and must not start the slower work early.
+            if self.controller.deadline_ns != 0 or self._dispatcher.settled():
+                self._arm_timer()
             return
         written = self._dispatcher.submit(writes)
         flipped = down ^ self.controller.state.down
