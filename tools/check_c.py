@@ -9,7 +9,7 @@ from pathlib import Path
 from treadle_core.cbuild import find_compiler
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("core", "host", "switch", "lab", "examples")
+FOLDERS = ("core", "controller", "host", "switch", "lab", "examples")
 FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror")
 
 
