@@ -9,6 +9,7 @@ import httpx
 
 from treadle_core.errors import TreadleError
 from treadle_core.paths import home, socket_path
+from treadle_core.settings import setting
 
 
 class UnreachableError(TreadleError):
@@ -27,18 +28,23 @@ class Client:
     """Talks to `address`: a URL, the path of a Unix socket, or replicas' URLs joined by commas.
 
     The defaults are TREADLE_CONTROLLER, else the socket in TREADLE_HOME; TREADLE_TOKEN; and, for a
-    private certificate authority, TREADLE_CA.
+    private certificate authority, TREADLE_CA. `treadle host setup` can leave all three in a file.
     """
 
-    def __init__(self, address: str | None = None, token: str | None = None) -> None:
-        address = address or os.environ.get("TREADLE_CONTROLLER")
+    def __init__(
+        self, address: str | None = None, token: str | None = None, ca: str | None = None
+    ) -> None:
+        lookup = os.environ.get if address else setting
+        address = address or setting("TREADLE_CONTROLLER")
+        self.is_local = not address
+        """Whether it falls back on the socket in TREADLE_HOME."""
         self.address = address or str(socket_path(home(), "api"))
-        token = token or os.environ.get("TREADLE_TOKEN")
+        token = token or lookup("TREADLE_TOKEN")
         remote = self.address.startswith(("http://", "https://"))
         self._bases = self.address.split(",") if remote else ["http://treadle"]
         secure = any(base.startswith("https://") for base in self._bases)
         try:
-            trust = secure and ssl.create_default_context(cafile=os.environ.get("TREADLE_CA"))
+            trust = secure and ssl.create_default_context(cafile=ca or lookup("TREADLE_CA"))
         except OSError as error:
             raise TreadleError(f"cannot read the certificate in TREADLE_CA: {error}") from None
         self._http = httpx.Client(

@@ -1,6 +1,5 @@
 """A rank's tie to the controller: joining, keeping the lease, and hearing of new epochs."""
 
-import os
 import secrets
 import threading
 import time
@@ -14,6 +13,7 @@ from pydantic import TypeAdapter
 from treadle_core.client import Client, RefusedError, UnreachableError
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Membership
+from treadle_core.settings import setting
 from treadle_host.driver import Driver, SocketDriver
 from treadle_host.interfaces import interfaces_by_mac
 
@@ -56,7 +56,7 @@ class LiveSession:
         interface: str | None = None,
         controller: str | None = None,
     ) -> None:
-        interfaces = interfaces_by_mac(interface or os.environ.get("TREADLE_INTERFACE"))
+        interfaces = interfaces_by_mac(interface or setting("TREADLE_INTERFACE"))
         self._client = Client(controller)
         self._path = f"jobs/{quote(name, safe='')}/ranks/{rank}"
         self._ticket = secrets.token_hex(8)
