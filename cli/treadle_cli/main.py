@@ -7,7 +7,21 @@ import sys
 
 import typer
 
-from treadle_cli import bench, doctor, fabric, lab, place, push, serve, shell, sim, topo, trace
+from treadle_cli import (
+    bench,
+    deploy,
+    doctor,
+    fabric,
+    host,
+    lab,
+    place,
+    push,
+    serve,
+    shell,
+    sim,
+    topo,
+    trace,
+)
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.paths import home
@@ -24,6 +38,8 @@ app.add_typer(topo.app, name="topo")
 app.add_typer(lab.app, name="lab")
 app.command()(serve.serve)
 app.command()(serve.token)
+app.command()(deploy.deploy)
+app.add_typer(host.app, name="host")
 app.add_typer(fabric.app)
 app.command()(trace.trace)
 app.command()(shell.shell)

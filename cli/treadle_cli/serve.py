@@ -16,7 +16,7 @@ _Pem = Path | None
 def serve(
     file: FabricFile,
     switch: Annotated[
-        str, typer.Option(help="The switches' target: embedded or bmv2.")
+        str, typer.Option(help="The profile of switches that name none.")
     ] = "embedded",
     store: Annotated[
         str | None, typer.Option(help="A SQLite file, or etcd://HOST:PORT[,HOST:PORT]/PREFIX.")
@@ -31,6 +31,9 @@ def serve(
     switch_key: Annotated[_Pem, typer.Option(help="Its private key.")] = None,
     program: ProgramOption = None,
     plugins: PluginOption = None,
+    load: Annotated[
+        bool, typer.Option(help="With --no-load, only `treadle deploy` loads a pipeline.")
+    ] = True,
 ) -> None:
     """Run the controller alone, for switches at the addresses in the fabric file.
 
@@ -55,6 +58,7 @@ def serve(
         token=os.environ.get("TREADLE_TOKEN"),
         certificate=certificate,
         key=key,
+        load=load,
     )
     run(read_fabric(file), options)
 

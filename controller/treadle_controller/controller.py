@@ -27,6 +27,7 @@ from treadle_controller.schema import Schema
 from treadle_controller.state import Mechanism, State, Watch
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Job, Membership
+from treadle_core.profiles import Profile
 
 MAX_PREPARED_LINKS = 4096
 
@@ -167,6 +168,10 @@ class Controller:
     def set_watches(self, watches: Iterable[Watch]) -> Rollout:
         """Replace the INT watchlist."""
         return self._move(replace(self.state, watches=tuple(watches)))
+
+    def retarget(self, profile: Profile) -> Rollout:
+        """Plan for another profile, since some switch's has changed."""
+        return self._move(replace(self.state, profile=profile))
 
     def drain(self, switch: str, *, undo: bool = False, allow_outage: bool = False) -> Rollout:
         """Move traffic off a switch, or back on to it."""

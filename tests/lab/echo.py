@@ -2,11 +2,26 @@
 
 import select
 import socket
+import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 PORT = 7007
 FLOWS = 16
+
+
+@contextmanager
+def no_packet_lost(lab):
+    """Keep 16 flows going from h1 to h3 and back, and require every packet to return."""
+    command = [sys.executable, "-m", "tests.lab.echo"]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with lab.spawn("h3", command, **options) as mirror:
+        mirror.stdout.readline()
+        with lab.spawn("h1", [*command, str(lab.fabric.endpoint("h3").ip)], **options) as sender:
+            sender.stdout.readline()
+            yield
+            sent, returned = map(int, sender.communicate()[0].split())
+    assert returned == sent > 0
 
 
 def all_answered(ip):

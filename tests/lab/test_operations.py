@@ -2,14 +2,12 @@
 
 import asyncio
 import signal
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
 
 from tests.lab.commands import Treadle
-from tests.lab.echo import all_answered
+from tests.lab.echo import all_answered, no_packet_lost
 from tests.waiting import eventually
 from treadle_controller.fabric import build_fabric, leaf_spine
 from treadle_controller.fabric.export import to_yaml
@@ -51,20 +49,6 @@ def next_hops(lab, switch="leaf1"):
     return {
         hop["via"].split()[0] for hop in (routes.get("leaf3") or routes["default"])["next_hops"]
     }
-
-
-@contextmanager
-def no_packet_lost(lab):
-    """Keep 16 flows going from h1 to h3 and back, and require every packet to return."""
-    command = [sys.executable, "-m", "tests.lab.echo"]
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with lab.spawn("h3", command, **options) as mirror:
-        mirror.stdout.readline()
-        with lab.spawn("h1", [*command, str(lab.fabric.endpoint("h3").ip)], **options) as sender:
-            sender.stdout.readline()
-            yield
-            sent, returned = map(int, sender.communicate()[0].split())
-    assert returned == sent > 0
 
 
 def test_the_commands_show_names_and_addresses(treadle):

@@ -3,7 +3,7 @@
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
-from treadle_controller.api import fabric, jobs, switches, telemetry, topology
+from treadle_controller.api import deployment, fabric, jobs, switches, telemetry, topology
 from treadle_controller.api.access import admin
 from treadle_controller.api.metrics import metrics_text
 from treadle_controller.controller import OutageError
@@ -22,7 +22,7 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     app = FastAPI(title="Treadle", version="1", docs_url=None, redoc_url=None)
     app.state.service, app.state.token = service, token
     app.include_router(jobs.router, prefix="/v1")
-    for operators_only in (fabric, switches, telemetry, topology):
+    for operators_only in (deployment, fabric, switches, telemetry, topology):
         app.include_router(operators_only.router, prefix="/v1", dependencies=[Depends(admin)])
 
     @app.get("/metrics", dependencies=[Depends(admin)], response_class=Response)

@@ -144,6 +144,7 @@ async def apply(
         service.locate(fabric, name)
     state, writes = controller.preview(fabric)
     if not dry_run:
+        service.refuse_while_deploying()
         writes = controller.apply(fabric, time.monotonic_ns(), allow_outage=allow_outage)
         await service.commit(writes)
     updates: Counter[str] = Counter()

@@ -1,13 +1,15 @@
 """One switch: what it holds, what it has counted, and draining it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import grpc
 from fastapi import APIRouter
 
 from treadle_controller.api.access import Running
-from treadle_controller.live.connection import SwitchError
+from treadle_controller.entries import Entry
+from treadle_controller.fabric import Switch
+from treadle_controller.live.connection import Connection, SwitchError
 from treadle_controller.live.service import Service
 from treadle_controller.views import RouteView, RowView, route_views, row_views
 from treadle_core.documents import suggestion
@@ -41,17 +43,14 @@ class Counters:
 @router.get("/routes")
 async def routes(service: Running, name: str) -> list[RouteView]:
     """The routes that the switch holds now."""
-    schema, fabric = service.controller.schema, service.controller.state.fabric
-    held = map(schema.decode, await _read(service, name, schema.queries()))
-    return route_views(fabric, fabric.switch(name), list(held))
+    return route_views(service.controller.state.fabric, *await _held(service, name))
 
 
 @router.get("/tables")
 async def tables(service: Running, name: str, table: str | None = None) -> list[RowView]:
     """Every entry that the switch holds now, or those of one table."""
-    schema, fabric = service.controller.schema, service.controller.state.fabric
-    held = map(schema.decode, await _read(service, name, schema.queries()))
-    rows = row_views(fabric, fabric.switch(name), held)
+    rows = row_views(service.controller.state.fabric, *await _held(service, name))
+    schema = service.agents[name].session()[1].schema
     known = [*schema.tables, "multicast groups", "clone sessions"]
     if table and table not in known:
         raise TreadleError(f"there is no table {table!r}{suggestion(table, known)}")
@@ -61,7 +60,9 @@ async def tables(service: Running, name: str, table: str | None = None) -> list[
 @router.get("/counters")
 async def counters(service: Running, name: str) -> Counters:
     """Traffic by port, and drops by reason."""
-    schema, switch = service.controller.schema, service.controller.state.fabric.switch(name)
+    switch = service.controller.state.fabric.switch(name)
+    connection, dialect = service.agents[name].session()
+    schema = dialect.pipeline.schema
     ids = [schema.tables[table].preamble.id for table in ("ingress_ports", "egress_ports")]
     queries = [
         p4r.Entity(table_entry=p4r.TableEntry(table_id=each, counter_data=p4r.CounterData()))
@@ -70,10 +71,13 @@ async def counters(service: Running, name: str) -> Counters:
     queries.append(
         p4r.Entity(counter_entry=p4r.CounterEntry(counter_id=schema.counters["drops"].preamble.id))
     )
-    ports = {port.number: PortCounters(port.number, port.peer.node) for port in switch.ports}
+    ports = {
+        dialect.ports.device(port.number): PortCounters(port.number, port.peer.node)
+        for port in switch.ports
+    }
     reasons = {reason.value: reason.name.lower() for reason in DropReason}
     drops = {}
-    for entity in await _read(service, name, queries):
+    for entity in await _read(connection, queries):
         row, cell = entity.table_entry, entity.counter_entry
         if cell.data.packet_count:
             drops[reasons.get(cell.index.index, str(cell.index.index))] = cell.data.packet_count
@@ -98,11 +102,17 @@ async def undrain(service: Running, name: str) -> None:
     await service.commit(service.controller.drain(name, undo=True))
 
 
-async def _read(service: Service, name: str, queries: Iterable[p4r.Entity]) -> list[p4r.Entity]:
-    agent = service.agents[service.controller.state.fabric.switch(name).name]
-    if not agent.connection:
-        raise SwitchError(f"cannot read {name}: {agent.problem}")
+async def _held(service: Service, name: str) -> tuple[Switch, list[Entry]]:
+    """Return a switch with its chip's port numbers, and the entries that use them."""
+    switch = service.controller.state.fabric.switch(name)
+    connection, dialect = service.agents[name].session()
+    held = map(dialect.schema.decode, await _read(connection, dialect.schema.queries()))
+    ports = tuple(port._replace(number=dialect.ports.device(port.number)) for port in switch.ports)
+    return replace(switch, ports=ports), list(held)
+
+
+async def _read(connection: Connection, queries: Iterable[p4r.Entity]) -> list[p4r.Entity]:
     try:
-        return await agent.connection.read(queries)
+        return await connection.read(queries)
     except grpc.RpcError as error:
-        raise SwitchError(f"cannot read {name}: {error.details()}") from None
+        raise SwitchError(f"cannot read {connection.target.name}: {error.details()}") from None

@@ -13,12 +13,15 @@ from itertools import count
 import grpc
 
 from treadle_controller.controller import Controller
+from treadle_controller.deploy.dialect import Dialect
+from treadle_controller.deploy.pipeline import Pipeline
 from treadle_controller.fabric import End
-from treadle_controller.live.connection import Connection, OutbidError, Target
+from treadle_controller.live.connection import Connection, OutbidError, SwitchError, Target
+from treadle_controller.live.loader import Loader
 from treadle_controller.lldp import lldp_frame
 from treadle_controller.mechanisms.liveness import event_frame
 from treadle_controller.plan import Plan
-from treadle_controller.reconcile import Batch, reconcile
+from treadle_controller.reconcile import Batch
 from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import p4r
 from treadle_core.program import Program
@@ -62,7 +65,8 @@ class Agent:
         """Whether that is an error, rather than a start that has not finished."""
         self.updates_written = 0
         self.connection: Connection | None = None
-        self._controller, self._program, self._hooks = controller, program, hooks
+        self.loader = Loader(target, controller, program)
+        self._controller, self._hooks = controller, hooks
         self._election_id = election_id
         self._batches: asyncio.Queue[tuple[int, Batch, asyncio.Future[None]]] = asyncio.Queue()
         self._waiting: set[asyncio.Future[None]] = set()
@@ -84,6 +88,18 @@ class Agent:
         else:
             done.set_result(None)  # it will get the whole plan when it returns
         return done
+
+    def session(self) -> tuple[Connection, Dialect]:
+        """Return the way to the switch and the terms that it speaks, if it is connected."""
+        if not (self.connection and self.loader.dialect):
+            raise SwitchError(f"cannot read {self.target.name}: {self.problem}")
+        return self.connection, self.loader.dialect
+
+    def start_over(self, pipeline: Pipeline) -> None:
+        """Have the next `run` load `pipeline`."""
+        self.loader.use(pipeline, afresh=True)
+        self.problem, self.failed, self._verified = "loading a pipeline", False, None
+        self._election_id += 1  # the switch may not yet have seen the last session end
 
     def poke(self) -> None:
         """Look again at whether the controller wants link reports."""
@@ -120,31 +136,30 @@ class Agent:
 
     async def _serve(self, connection: Connection) -> None:
         await connection.arbitrate()
-        fresh = not await connection.runs(self._program)
-        if fresh:
-            await connection.load(self._program)
+        dialect, fresh = await self.loader.prepare(connection)
         self.connection = connection
         if fresh:
             self._hooks.on_reset()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._listen(connection))
-            await self._reconcile(connection)
+            await self._reconcile(connection, dialect)
             self.problem, self.failed = None, False
             tasks.create_task(self._talk(connection))
-            tasks.create_task(self._audit(connection))
+            tasks.create_task(self._audit(connection, dialect))
             while True:
                 version, batch, done = await self._batches.get()
                 if not batch:
-                    await self._reconcile(connection)
+                    await self._reconcile(connection, dialect)
                 elif version > self._synced_version:
-                    await self._write(connection, batch)
+                    await self._write(connection, dialect.updates(self._controller.state, batch))
                 self._finish(done)
 
-    async def _reconcile(self, connection: Connection) -> None:
-        held = await connection.read(self._controller.schema.queries())
+    async def _reconcile(self, connection: Connection, dialect: Dialect) -> None:
+        held = await connection.read(dialect.schema.queries())
         self._synced_version = self._hooks.version()
-        wanted = self._controller.plan.entries(self.target.name)
-        await self._write(connection, reconcile(self._controller.schema, held, wanted))
+        state, wanted = self._controller.state, self._controller.plan.entries(self.target.name)
+        dialect.restart(state, wanted)
+        await self._write(connection, dialect.reconcile(state, held, wanted))
 
     async def _write(self, connection: Connection, batch: Batch) -> None:
         self.updates_written += len(batch)
@@ -176,19 +191,19 @@ class Agent:
                     await self._poke.wait()
             self._poke.clear()
 
-    async def _audit(self, connection: Connection) -> None:
+    async def _audit(self, connection: Connection, dialect: Dialect) -> None:
         """Find changes that someone made by hand. This only reads, so it delays no write."""
         while True:
             await asyncio.sleep(self._audit_period_s * random.uniform(0.5, 1))
-            plan, schema = self._controller.plan, self._controller.schema
+            plan, state = self._controller.plan, self._controller.state
             if self.busy or not self._hooks.settled():
                 continue
-            answer = await connection.read_bytes(schema.queries())
+            answer = await connection.read_bytes(dialect.schema.queries())
             seen = plan, hashlib.sha256(answer).digest()
             if plan is not self._controller.plan or seen == self._verified:
                 continue
             held = p4r.ReadResponse.FromString(answer).entities
-            if wrong := reconcile(schema, held, plan.entries(self.target.name)):
+            if wrong := dialect.reconcile(state, held, plan.entries(self.target.name)):
                 log.warning("%s: putting %d changed entries right", self.target.name, len(wrong))
                 await self.submit(self._hooks.version(), ())
             else:

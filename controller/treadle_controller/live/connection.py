@@ -1,21 +1,28 @@
 """One P4Runtime session with one switch."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import grpc
 
+from treadle_controller.deploy.pipeline import config_of
+from treadle_controller.fabric.port_map import PortMap
+from treadle_controller.mechanisms.liveness import LinkReport, link_report_frame, read_link_report
 from treadle_controller.reconcile import Batch
 from treadle_controller.schema import describe
 from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import decode_int, encode_int, p4r, p4r_grpc, rpc_code, rpc_status
+from treadle_core.profiles import Profile
 from treadle_core.program import Program
 
 # A failed write's details travel in gRPC's trailers, which have little room.
 MAX_UPDATES_A_WRITE = 500
 
+_Get, _Set = p4r.GetForwardingPipelineConfigRequest, p4r.SetForwardingPipelineConfigRequest
 _TIMEOUT_S = 60
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -49,14 +56,31 @@ class Tls:
     key: Path | None = None
 
 
+class Loading(Enum):
+    """When a controller that meets a switch for the first time loads its pipeline unasked."""
+
+    ALWAYS = auto()
+    WHEN_EMPTY = auto()
+    NEVER = auto()
+
+
 @dataclass(frozen=True)
 class Target:
-    """Where a switch is."""
+    """Where a switch is, and what it is. A new `profile` or `pipeline` waits for a deployment."""
 
     name: str
     address: str
     device_id: int = 1
     tls: Tls | None = None
+    ports: PortMap = field(default_factory=PortMap, hash=False)
+    profile: Profile | None = field(default=None, compare=False)
+    pipeline: Path | None = field(default=None, compare=False)
+    loading: Loading = field(default=Loading.ALWAYS, compare=False)
+
+    @property
+    def packet_ports(self) -> PortMap:
+        """Maps the ports that packets to and from the CPU name."""
+        return self.ports
 
 
 class Connection:
@@ -74,6 +98,13 @@ class Connection:
         }
         self._write_header = p4r.WriteRequest(**self._who).SerializeToString()
         self._stream: Any = None
+        self._sending = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         """End the session."""
@@ -88,46 +119,54 @@ class Connection:
             pass
 
     async def packets(self) -> AsyncIterator[tuple[int, bytes]]:
-        """Yield the port and the bytes of each packet from the switch."""
+        """Yield the port and the bytes of each packet from the switch, in the fabric's numbers."""
+        ports = self.target.packet_ports
         while True:
             if (message := await self._receive()).HasField("packet"):
                 metadata = message.packet.metadata
-                yield decode_int(metadata[0].value) if metadata else 0, message.packet.payload
+                port, frame = (
+                    decode_int(metadata[0].value) if metadata else 0,
+                    message.packet.payload,
+                )
+                yield _in_fabric_ports(ports, port, frame) if ports.devices else (port, frame)
 
     async def send(self, port: int, frame: bytes) -> None:
-        """Send a packet to one of the switch's ports. Only one call may be under way."""
+        """Send a packet to one of the switch's ports."""
+        device = encode_int(self.target.packet_ports.device(port))
         packet = p4r.PacketOut(
-            payload=frame, metadata=[p4r.PacketMetadata(metadata_id=1, value=encode_int(port))]
+            payload=frame, metadata=[p4r.PacketMetadata(metadata_id=1, value=device)]
         )
-        await self._stream.write(p4r.StreamMessageRequest(packet=packet))
+        async with self._sending:
+            await self._stream.write(p4r.StreamMessageRequest(packet=packet))
 
     async def runs(self, program: Program) -> bool:
         """Tell whether the switch already runs `program`."""
-        request = p4r.GetForwardingPipelineConfigRequest(
-            device_id=self.target.device_id,
-            response_type=p4r.GetForwardingPipelineConfigRequest.COOKIE_ONLY,
-        )
+        return await self.cookie() == program.cookie
+
+    async def cookie(self) -> int | None:
+        """Return the cookie of the switch's pipeline, or None if it has none."""
         try:
-            answer = await self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
+            config = await self._get_config(_Get.COOKIE_ONLY)
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
-                return False
+                return None
             raise
-        return bool(answer.config.cookie.cookie == program.cookie)
+        return config.cookie.cookie if config.HasField("cookie") else None
+
+    async def config(self) -> p4r.ForwardingPipelineConfig:
+        """Return the switch's whole pipeline."""
+        return await self._get_config(_Get.ALL)
 
     async def load(self, program: Program) -> None:
         """Give the switch `program`, with empty tables and registers."""
-        await self._delete_groups()
-        config = p4r.ForwardingPipelineConfig(
-            p4info=program.p4info,
-            p4_device_config=program.json,
-            cookie=p4r.ForwardingPipelineConfig.Cookie(cookie=program.cookie),
-        )
-        request = p4r.SetForwardingPipelineConfigRequest(
-            action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
-            config=config,
-            **self._who,
-        )
+        await self.push(config_of(program))
+
+    async def push(self, config: p4r.ForwardingPipelineConfig, *, commit: bool = True) -> None:
+        """Give the switch a pipeline or, with no `commit`, only ask whether it would take it."""
+        if commit:
+            await self._delete_groups()
+        action = _Set.VERIFY_AND_COMMIT if commit else _Set.VERIFY
+        request = _Set(action=action, config=config, **self._who)
         await self._stub.SetForwardingPipelineConfig(request, timeout=5 * _TIMEOUT_S)
 
     async def read_bytes(self, queries: Iterable[p4r.Entity]) -> bytes:
@@ -152,6 +191,12 @@ class Connection:
                     more = f" (and {len(refusals) - 1} more)" if len(refusals) > 1 else ""
                     raise SwitchError(f"{self.target.name} refused {refusals[0]}{more}") from None
                 raise
+
+    async def _get_config(self, parts: Any) -> p4r.ForwardingPipelineConfig:
+        request = _Get(device_id=self.target.device_id, response_type=parts)
+        answer = await self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
+        config: p4r.ForwardingPipelineConfig = answer.config
+        return config
 
     async def _delete_groups(self) -> None:
         """BMv2 keeps its groups through a load, unseen, and adds a new group's ports to them."""
@@ -179,6 +224,13 @@ class Connection:
             present = message.arbitration.status.code == rpc_code.ALREADY_EXISTS
             raise OutbidError(self.target.name, theirs.high << 64 | theirs.low, present)
         return message
+
+
+def _in_fabric_ports(ports: PortMap, device: int, frame: bytes) -> tuple[int, bytes]:
+    if report := read_link_report(frame):
+        sets = (sum(1 << n for n, d in ports.devices.items() if bits >> d & 1) for bits in report)
+        frame = link_report_frame(LinkReport(*sets))
+    return ports.fabric(device) or 0, frame
 
 
 def _channel(target: Target) -> Any:

@@ -8,15 +8,16 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import uvicorn
 
 from treadle_controller.api import create_app
+from treadle_controller.deploy.targets import fabric_profile, listed_target
 from treadle_controller.fabric import Fabric
 from treadle_controller.listening import require_tls_beyond_loopback, tcp_address, tcp_listener
-from treadle_controller.live.connection import Target, Tls
+from treadle_controller.live.connection import Loading, Target, Tls
 from treadle_controller.live.service import Service
 from treadle_controller.plugins import mechanisms_with
 from treadle_controller.schema import Schema
@@ -51,18 +52,19 @@ class ServeOptions:
     token: str | None = None
     certificate: Path | None = None
     key: Path | None = None
+    load: bool = True
+    """Whether to give a pipeline to a switch outside a deployment."""
 
     def locate(self, fabric: Fabric, name: str) -> Target:
         """Return where a switch is."""
         if self.switch_sockets:
             return Target(name, f"unix:{socket_path(self.switch_sockets, name)}")
-        spec = fabric.spec.switches.get(name)
-        if not (spec and spec.address):
-            raise TreadleError(
-                f"switches.{name}.address: the controller needs it to reach this switch; "
-                f"write `{name}: {{address: HOST:9559}}`"
-            )
-        return Target(name, spec.address, spec.device_id, self.switch_tls)
+        target = listed_target(fabric, name, self.profile, self.switch_tls)
+        return target if self.load else replace(target, loading=Loading.NEVER)
+
+    def planning_profile(self, fabric: Fabric) -> Profile:
+        """Return what all of the switches can do. A lab's are all alike."""
+        return self.profile if self.switch_sockets else fabric_profile(fabric, self.profile)
 
 
 def serve(fabric: Fabric, options: ServeOptions) -> None:
@@ -78,7 +80,7 @@ def serve(fabric: Fabric, options: ServeOptions) -> None:
         snapshots = Snapshots(store)
         schema = Schema(options.program.p4info)
         controller = snapshots.restore(
-            fabric, options.profile, schema, mechanisms, time.monotonic_ns()
+            fabric, options.planning_profile(fabric), schema, mechanisms, time.monotonic_ns()
         )
         listeners = [stack.enter_context(_unix_listener(socket_path(options.home, "api")))]
         if address:

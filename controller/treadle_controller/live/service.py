@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,6 +12,9 @@ from prometheus_client import CollectorRegistry
 
 from treadle_controller.collector import Collector
 from treadle_controller.controller import Controller
+from treadle_controller.deploy.pipeline import Pipeline
+from treadle_controller.deploy.survey import Deployment
+from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.fabric import Fabric, Link
 from treadle_controller.live.agent import Agent, Hooks
 from treadle_controller.live.connection import Target
@@ -51,6 +54,8 @@ class Service:
         self.started = asyncio.Event()
         self.prepared = asyncio.Event()
         """Set while the answer to every possible link failure is ready."""
+        self.deployment: Deployment | None = None
+        """The one that is running, or the last."""
         self._program, self._snapshots = program, snapshots
         self._dispatcher = Dispatcher(self.agents)
         self._tasks = asyncio.TaskGroup()
@@ -89,6 +94,29 @@ class Service:
         outcome = await asyncio.shield(self._start(writes))
         if outcome:
             raise outcome
+
+    def settled(self) -> bool:
+        """Tell whether every switch in reach has confirmed all that was decided."""
+        return self._dispatcher.settled() and not any(a.busy for a in self.agents.values())
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        """Run `work` beside the service, whatever becomes of the request that asked for it."""
+        self._tasks.create_task(work)
+
+    def refuse_while_deploying(self) -> None:
+        """Raise an error if a deployment is running."""
+        if self.deployment and self.deployment.state == "running":
+            raise TreadleError("a deployment is running: wait until it ends")
+
+    async def reload(self, name: str, pipeline: Pipeline) -> None:
+        """Start giving a switch another pipeline. Its agent then tells how that goes."""
+        others = [agent.loader.profile for each, agent in self.agents.items() if each != name]
+        profile = shared_profile([pipeline.profile, *others])
+        self._agent_tasks[name].cancel()
+        await asyncio.wait([self._agent_tasks[name]])
+        self.agents[name].start_over(pipeline)
+        self._agent_tasks[name] = self._tasks.create_task(self.agents[name].run())
+        await self.commit(self.controller.retarget(profile))
 
     def renew_lease(self, job: str, rank: int) -> None:
         """Note that a rank's process is alive."""

@@ -1,0 +1,61 @@
+"""What a switch is given to run, and where the inventory says that it comes from."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Self
+
+from treadle_controller.fabric import Fabric
+from treadle_controller.fabric.inventory import SwitchSpec
+from treadle_controller.schema import Schema
+from treadle_core.p4runtime import p4r
+from treadle_core.profiles import Profile, profile_named
+from treadle_core.program import Program, load_program
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """A compiled program in the form that P4Runtime carries, and the profile that it is for."""
+
+    profile: Profile
+    config: p4r.ForwardingPipelineConfig
+
+    @classmethod
+    def of(cls, program: Program, profile: Profile) -> Self:
+        """Return the pipeline that holds `program`."""
+        return cls(profile, config_of(program))
+
+    @property
+    def cookie(self) -> int:
+        """A digest that tells whether a switch already runs this."""
+        return self.config.cookie.cookie
+
+    @cached_property
+    def schema(self) -> Schema:
+        """Its tables, actions and counters."""
+        return Schema(self.config.p4info)
+
+
+def config_of(program: Program) -> p4r.ForwardingPipelineConfig:
+    """Return a program as P4Runtime carries it."""
+    return p4r.ForwardingPipelineConfig(
+        p4info=program.p4info,
+        p4_device_config=program.json,
+        cookie=p4r.ForwardingPipelineConfig.Cookie(cookie=program.cookie),
+    )
+
+
+def listing(fabric: Fabric, name: str) -> SwitchSpec:
+    """Return what the inventory says of a switch, which may be nothing."""
+    return fabric.spec.switches.get(name) or SwitchSpec()
+
+
+def listed_profile(spec: SwitchSpec, default: Profile) -> Profile:
+    """Return a switch's own profile."""
+    return profile_named(spec.profile) if spec.profile else default
+
+
+@lru_cache(maxsize=8)
+def listed_pipeline(profile: Profile, path: Path | None, default: Program) -> Pipeline:
+    """Read a switch's pipeline. Switches that name the same one share it."""
+    return Pipeline.of(load_program(path) if path else default, profile)

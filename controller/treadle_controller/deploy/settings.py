@@ -1,0 +1,65 @@
+"""What P4Runtime cannot carry: ports, queues and PFC, as files in each target's own form."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from treadle_controller.deploy.pipeline import listed_profile, listing
+from treadle_controller.fabric import Fabric, Switch
+from treadle_controller.state import State
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import Profile
+
+QUEUE_PACKETS = 1024
+
+
+def write_settings(fabric: Fabric, default: Profile, folder: Path) -> list[Path]:
+    """Write each switch's files into `folder`, and return their paths."""
+    texts = {
+        folder / f"{name}.{suffix}": text
+        for name, switch in fabric.switches.items()
+        for suffix, text in _files(
+            State(fabric, listed_profile(listing(fabric, name), default)), switch
+        )
+    }
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in texts.items():
+            path.write_text(text)
+    except OSError as error:
+        raise TreadleError(f"cannot write {error.filename}: {error.strerror}") from None
+    return list(texts)
+
+
+def _files(state: State, switch: Switch) -> Iterator[tuple[str, str]]:
+    profile = state.profile
+    device_id = listing(state.fabric, switch.name).device_id
+    own = ["--cpu-port", profile.cpu_port, "--priority-queues", len(profile.queue_weights)]
+    if profile.has_events:
+        own += _embedded_flags(state, switch)
+    else:
+        yield "cli", _bmv2_commands(state)
+    yield "args", " ".join(map(str, ["--device-id", device_id, "--no-p4", "--", *own])) + "\n"
+
+
+def _embedded_flags(state: State, switch: Switch) -> list[str]:
+    profile, mtu = state.profile, state.fabric.mtu
+    flags = {
+        "seed": switch.id,
+        "cell-bytes": profile.cell_bytes,
+        "queue-capacity": profile.depth_of(QUEUE_PACKETS * mtu, mtu),
+        "queue-weights": ",".join(map(str, profile.queue_weights)),
+        "ordered-queues": ",".join(str(int(queue)) for queue in profile.ordered_queues),
+        "event-port": profile.event_port,
+        "events": "tick,port-down,port-up,queue-drop",
+        "tick-ns": state.probe_period_ns,
+    }
+    return ["--nanoseconds", *(f"--{flag}={value}" for flag, value in flags.items())]
+
+
+def _bmv2_commands(state: State) -> str:
+    probes_a_second = math.ceil(1e9 / state.probe_period_ns)
+    return (
+        f"set_queue_depth {QUEUE_PACKETS}\n"
+        f"set_queue_rate {probes_a_second} {state.profile.pacer_port}\n"
+    )

@@ -1,0 +1,74 @@
+"""A deployment as its fabric file describes it, before any controller has a part in it."""
+
+import asyncio
+from collections.abc import Iterable
+
+import grpc
+
+from treadle_controller.deploy.pipeline import Pipeline, listed_pipeline, listed_profile, listing
+from treadle_controller.deploy.survey import Deployment, plan_problems, survey
+from treadle_controller.deploy.targets import fabric_profile, listed_target
+from treadle_controller.fabric import Fabric
+from treadle_controller.live.connection import Connection, OutbidError, Target
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import Profile
+from treadle_core.program import Program
+
+_ANSWER_S = 10.0
+
+
+class Site:
+    """The pipelines of the switches in `names`. `profile` and `program` are the defaults."""
+
+    def __init__(
+        self, fabric: Fabric, profile: Profile, program: Program, names: Iterable[str]
+    ) -> None:
+        self.fabric = fabric
+        self._profile, self._program = profile, program
+        self._state = State(fabric, fabric_profile(fabric, profile))
+        self._pipelines = {}
+        for name in names:
+            spec = listing(fabric, fabric.switch(name).name)
+            own = listed_profile(spec, profile)
+            self._pipelines[name] = listed_pipeline(own, spec.pipeline, program)
+
+    def shipments(self) -> dict[tuple[Pipeline, str | None], list[str]]:
+        """Return the switches of each pipeline, and the profile if the inventory names one."""
+        found: dict[tuple[Pipeline, str | None], list[str]] = {}
+        for name, pipeline in self._pipelines.items():
+            found.setdefault((pipeline, listing(self.fabric, name).profile), []).append(name)
+        return found
+
+    def survey(self, *, allow_outage: bool) -> Deployment:
+        """Check the plan and ask each switch what it runs. This only reads."""
+        targets = self._targets()
+        found = asyncio.run(
+            survey(self._state, targets, self._pipelines, allow_outage=allow_outage)
+        )
+        ports = {target.name: target.ports for target in targets}
+        schema = Schema(self._program.p4info)
+        found.problems[:0] = plan_problems(self._state, schema, self._pipelines, ports)
+        found.state = "refused" if found.problems else found.state
+        return found
+
+    def require_no_controller(self) -> None:
+        """Raise an error if some controller, which a new one would depose, holds a switch."""
+        for target in self._targets():
+            asyncio.run(_require_free(target))
+
+    def _targets(self) -> list[Target]:
+        return [listed_target(self.fabric, name, self._profile) for name in self.fabric.switches]
+
+
+async def _require_free(target: Target) -> None:
+    try:
+        async with Connection(target) as connection, asyncio.timeout(_ANSWER_S):
+            await connection.arbitrate()  # with the lowest election id
+    except OutbidError as outbid:
+        if outbid.present:
+            raise TreadleError(f"{outbid}: set TREADLE_CONTROLLER, to deploy through it") from None
+    except (grpc.RpcError, TimeoutError) as error:
+        reason = error.details() if isinstance(error, grpc.RpcError) else "no answer"
+        raise TreadleError(f"{target.name} at {target.address}: {reason}") from None
