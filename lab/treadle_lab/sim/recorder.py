@@ -198,7 +198,7 @@ def _facts(report: Mapping[str, Any]) -> dict[str, str]:
         return {}
     return {
         "iteration": format_duration(report["iteration_ns"]),
-        "efficiency": f"{report['efficiency']:.1%}",
+        **({"efficiency": f"{report['efficiency']:.1%}"} if report["compute_ns"] else {}),
         "slowest": f"rank {report['slowest_rank']} on {report['slowest_host']}",
     }
 

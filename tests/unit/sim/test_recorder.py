@@ -67,6 +67,17 @@ def test_an_incast_is_named_with_its_senders_and_their_paths(record):
         assert flow.hops[-1].isolated
 
 
+def test_a_message_that_asks_upstream_to_isolate_is_no_part_of_a_path(record):
+    _, topology, scenes = record("""
+        fabric: {generate: {leaves: 3, spines: 4, hosts_per_leaf: 4}, congestion: {mode: ici}}
+        traffic: [incast: {to: h1, senders: 11, size: 1 MB}]
+    """)
+    for flow in (flow for scene in scenes for flow in scene.flows):
+        nodes = [topology.ends(hop.wire)[1].node for hop in flow.hops]
+        assert len(set(nodes)) == len(nodes)
+        assert nodes[-1] in (*topology.tiers, flow.destination)
+
+
 def test_nothing_is_isolated_with_plain_ecn(record):
     _, _, scenes = record(INCAST.replace("ici", "ecn"))
     assert any(scene.flows for scene in scenes)

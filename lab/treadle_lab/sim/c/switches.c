@@ -148,7 +148,8 @@ static void transmit(void *context, uint16_t number, const tsw_frame *frame) {
     bool marked_here = !tag.marked && has_congestion_mark(frame);
     if (marked_here)
         judge_mark(sim, port, tag);
-    if (sim->records_paths)
+    /* An isolation message is a clone of the flow's packet, and has its tag. */
+    if (sim->records_paths && ether_type_of(frame->data, frame->size) == ETHER_TYPE_IPV4)
         note_departure(sim, port, tag, length);
     if (is_traced(sim, frame->tag))
         sim->config.observer.on_traced_departure(port->index, departure->queue,
