@@ -8,6 +8,7 @@ import sys
 import typer
 
 from treadle_cli import (
+    alerts,
     bench,
     deploy,
     doctor,
@@ -19,8 +20,10 @@ from treadle_cli import (
     serve,
     shell,
     sim,
+    top,
     topo,
     trace,
+    ui,
 )
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
@@ -42,6 +45,9 @@ app.command()(deploy.deploy)
 app.add_typer(host.app, name="host")
 app.add_typer(fabric.app)
 app.command()(trace.trace)
+app.command()(top.top)
+app.add_typer(alerts.app, name="alerts")
+app.command()(ui.ui)
 app.command()(shell.shell)
 app.add_typer(sim.app, name="sim")
 app.command()(place.place)

@@ -30,9 +30,16 @@ def print_table(
     rows: Iterable[Mapping[str, Any]], title: str | None = None, figures: Container[str] = ()
 ) -> None:
     """Print rows under their keys. Numbers, and the text in `figures`, go to the right."""
-    rows = list(rows)
     if title:
         console.print(title, style="bold")
+    # In a pipe or a log, a row stays on one line.
+    wide = console if console.is_terminal else Console(markup=False, emoji=False, width=1000)
+    wide.print(table_of(rows, figures))
+
+
+def table_of(rows: Iterable[Mapping[str, Any]], figures: Container[str] = ()) -> Table | str:
+    """Return what `print_table` prints under its title."""
+    rows = list(rows)
     columns = list(dict.fromkeys(key for row in rows for key in row))
     table = Table(box=None, pad_edge=False, header_style="dim")
     for column in columns:
@@ -41,10 +48,7 @@ def print_table(
         table.add_column(column, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(_cell(row.get(column)) for column in columns))
-    # In a pipe or a log, a row stays on one line.
-    (console if console.is_terminal else Console(markup=False, emoji=False, width=1000)).print(
-        table if rows else "none"
-    )
+    return table if rows else "none"
 
 
 def _cell(value: Any) -> str:

@@ -43,7 +43,8 @@ def in_words(names: Iterable[str]) -> str:
 def _down(topology: Topology, scene: Scene) -> Iterator[Finding]:
     for link, reason in scene.down.items():
         title = f"{topology.label(2 * link, '-')} is out of use"
-        yield Finding(f"down {link}", "down", title, _sentence(reason), [2 * link, 2 * link + 1])
+        detail = f"The fabric routes around it: {reason}."
+        yield Finding(f"down {link}", "down", title, detail, [2 * link, 2 * link + 1])
 
 
 def _lossy(topology: Topology, scene: Scene) -> Iterator[Finding]:
@@ -89,7 +90,3 @@ def _paused(topology: Topology, scene: Scene) -> Iterator[Finding]:
         title = f"PFC holds back {len(wires):,} port{'s' * (len(wires) > 1)}"
         detail = f"{topology.label(worst)} is paused {how}."
         yield Finding("pause", "pause", title, detail, list(wires))
-
-
-def _sentence(text: str) -> str:
-    return text.removesuffix(".") + "."

@@ -1,0 +1,166 @@
+"""The page's server. It only reads, and the browser never holds the controller's own token.
+
+As with the API, TCP needs a token, and TLS beyond loopback. The token comes in a header, never in a
+cookie, so no other site can borrow it. With no TLS to vouch for the server's name, a request must
+name loopback, which keeps out a site that has pointed its own name at this machine.
+"""
+
+import hmac
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+
+from treadle_controller.listening import tcp_listener
+from treadle_controller.ui.live import LiveFabric
+from treadle_controller.ui.recording import Recording
+from treadle_controller.ui.scene import Pulse, Scene, Topology, pulse_of
+from treadle_core.errors import TreadleError
+
+_STATIC = Path(__file__).parent / "static"
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass
+class Source:
+    """What the page shows. A recording has all its `pulses`, and a live fabric has none."""
+
+    title: str
+    topology: Topology
+    ending: str | None = None
+    pulses: list[Pulse] | None = None
+
+
+@dataclass
+class Moment:
+    """A scene, and its point on the timeline."""
+
+    scene: Scene
+    pulse: Pulse
+
+
+def create_app(shown: LiveFabric | Recording, token: str) -> FastAPI:
+    """Return the page and its data. The page's own files hold no secret, so they need no token."""
+    app = FastAPI(openapi_url=None)
+
+    async def check_token(authorization: Annotated[str, Header()] = "") -> None:
+        if not hmac.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
+            problem = "open the link that `treadle ui` printed, which has this run's token"
+            raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
+
+    @app.middleware("http")
+    async def guard(
+        request: Request, proceed: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        refusal = _refusal(request)
+        response = JSONResponse({"detail": refusal}, 403) if refusal else await proceed(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.exception_handler(TreadleError)
+    async def explain(_: Request, error: TreadleError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 502)
+
+    routes = _replay_routes(shown) if isinstance(shown, Recording) else _live_routes(shown)
+    app.include_router(routes, prefix="/api", dependencies=[Depends(check_token)])
+    app.mount("/", StaticFiles(directory=_STATIC, html=True))
+    return app
+
+
+def serve_page(
+    shown: LiveFabric | Recording,
+    address: tuple[str, int],
+    certificate: Path | None,
+    key: Path | None,
+    announce: Callable[[str], object],
+) -> None:
+    """Serve until SIGINT or SIGTERM. `announce` gets the page's link, once it can be opened."""
+    token = secrets.token_urlsafe(24)
+    config = uvicorn.Config(
+        create_app(shown, token),
+        log_level="warning",
+        lifespan="off",
+        proxy_headers=False,
+        timeout_graceful_shutdown=1,
+        ssl_certfile=certificate,
+        ssl_keyfile=key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise TreadleError(f"cannot use the certificate {certificate}: {error}") from None
+    with tcp_listener(address) as listener, suppress(KeyboardInterrupt):
+        host, port = listener.getsockname()[:2]
+        host = f"[{host}]" if ":" in host else host
+        # A browser sends a link's fragment to no server, and so to no log.
+        announce(f"{'https' if certificate else 'http'}://{host}:{port}/#token={token}")
+        uvicorn.Server(config).run([listener])
+
+
+def _refusal(request: Request) -> str | None:
+    scheme, host = request.scope["scheme"], request.headers.get("host", "")
+    if scheme != "https" and not _names_loopback(host):
+        return "with no TLS, this page answers only to localhost or a loopback address"
+    if request.headers.get("origin") not in (None, f"{scheme}://{host}"):
+        return "this page answers no other site"
+    return None
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+def _live_routes(fabric: LiveFabric) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/source")
+    def source() -> Source:
+        topology = fabric.topology()
+        return Source(topology.name, topology)
+
+    @router.get("/scenes/now")
+    def now(endpoint: str | None = None) -> Moment:
+        topology, scene = fabric.look(endpoint)
+        return Moment(scene, pulse_of(topology, scene))
+
+    return router
+
+
+def _replay_routes(recording: Recording) -> APIRouter:
+    router, contents = APIRouter(), recording.contents
+
+    @router.get("/source")
+    def source() -> Source:
+        return Source(contents.title, contents.topology, contents.ending, contents.pulses)
+
+    @router.get("/scenes/{number}")
+    def numbered(number: int) -> Moment:
+        if not 0 <= number < len(contents.pulses):
+            raise HTTPException(404, f"the scenes go from 0 to {len(contents.pulses) - 1}")
+        return Moment(recording.scene(number), contents.pulses[number])
+
+    return router

@@ -1,0 +1,79 @@
+// The layout for a small fabric: a row of boxes for each tier, and a line for each wire.
+//
+// A layout has `boxes` for nodes, `captions`, a shape for each wire, and `trace`, which gives the
+// outline of a path or a tree.
+
+const SIDE = 16,
+  TOP = 22,
+  HEIGHT = 28,
+  LETTER = 7,
+  GAP = 1.8,
+  LONGEST_QUEUE = 48;
+
+export const suitsGraph = (fabric) =>
+  fabric.wires.length <= 2 * 112 && fabric.rows.every((row) => row.length <= 40);
+
+export function graphLayout(fabric, width, height) {
+  const rows = [orderedHosts(fabric), ...fabric.rows.slice(1)];
+  const step = Math.min(230, (height - 2 * TOP - HEIGHT) / (rows.length - 1));
+  const bottom = (height + step * (rows.length - 1) - HEIGHT) / 2;
+  const boxes = new Map();
+  rows.forEach((row, tier) => {
+    const pitch = (width - 2 * SIDE) / row.length;
+    const longest = row.reduce((most, name) => Math.max(most, name.length), 0);
+    const w = Math.min(pitch * 0.92, Math.max(LETTER * longest + 20, tier ? 104 : 44));
+    const size = Math.min(12, (w - 4) / longest / 0.62);
+    row.forEach((node, index) => {
+      const x = SIDE + pitch * (index + 0.5) - w / 2,
+        y = bottom - step * tier;
+      const kind = tier ? "switch" : "host";
+      boxes.set(node, { node, kind, x, y, w, h: HEIGHT, label: size >= 7 && node, size });
+    });
+  });
+
+  const ports = placePorts(fabric, boxes);
+  const wires = fabric.wires.map((_, wire) => line(ports[wire], ports[wire ^ 1]));
+  const trace = (some) => some.map((wire) => wires[wire].d).join("");
+  return { width, height, boxes: [...boxes.values()], captions: [], wires, trace };
+}
+
+function orderedHosts(fabric) {
+  const place = new Map(fabric.rows[1].map((leaf, index) => [leaf, index]));
+  const firstLeaf = (host) => place.get(fabric.wires[fabric.sent.get(host)[0]].to);
+  return fabric.rows[0].toSorted((a, b) => firstLeaf(a) - firstLeaf(b));
+}
+
+// Spreads each box's ports along its edges, in the order of their peers, so that few lines cross.
+function placePorts(fabric, boxes) {
+  const ports = [];
+  for (const [node, box] of boxes) {
+    const peer = (wire) => boxes.get(fabric.wires[wire].to);
+    for (const onTop of [true, false]) {
+      const wires = fabric.sent.get(node).filter((wire) => peer(wire).y <= box.y === onTop);
+      wires.sort((a, b) => peer(a).x - peer(b).x || a - b);
+      wires.forEach((wire, index) => {
+        const x = box.x + (box.w * (index + 0.5)) / wires.length;
+        ports[wire] = [x, onTop ? box.y : box.y + box.h];
+      });
+    }
+  }
+  return ports;
+}
+
+// A wire keeps to the right of its link. One between equals arches over their row.
+function line([x1, y1], [x2, y2]) {
+  const length = Math.hypot(x2 - x1, y2 - y1) || 1;
+  const dx = (GAP * (y1 - y2)) / length,
+    dy = (GAP * (x2 - x1)) / length;
+  const arch = y1 === y2 ? Math.min(110, length / 3) : 0;
+  const point = (t) => [x1 + dx + (x2 - x1) * t, y1 + dy + (y2 - y1) * t - 2 * arch * t * (1 - t)];
+  const upTo = (t) => {
+    const pull = [x1 + dx + ((x2 - x1) * t) / 2, y1 + dy + ((y2 - y1) / 2 - arch) * t];
+    return `M${point(0)}Q${pull} ${point(t)}`;
+  };
+  return {
+    d: upTo(1),
+    pin: point(Math.min(0.5, (LONGEST_QUEUE + 10) / length)),
+    queue: (fullness) => upTo(Math.min(0.4, (LONGEST_QUEUE * (0.2 + 0.8 * fullness)) / length)),
+  };
+}

@@ -1,0 +1,126 @@
+// Draws a layout once, then paints each scene and the selection over it.
+
+import { classes, patch, svg } from "./dom.js";
+import { choosing } from "./selection.js";
+
+const LOAD_STEPS = [1, 20, 40, 60, 85]; // percent
+const MOST_OUTLINED = 16; // cells: more would hide their colours
+const SHALLOW = { bytes: 10_000, packets: 6 }; // a queue below this is only a burst
+
+export class FabricMap {
+  constructor(element, fabric, layout) {
+    Object.assign(this, { fabric, layout });
+    this.wires = layout.wires.map(({ d }, wire) => svg("path", { d, ...choosing("wire", wire) }));
+    this.painted = [];
+    this.boxes = Map.groupBy(layout.boxes, (box) => box.node);
+    [this.queues, this.route, this.marks] = ["queues", "route", "marks"].map((name) =>
+      svg("g", { class: name }),
+    );
+    this.element = element;
+    this.isGrid = Boolean(layout.wires[0]?.isCell);
+    element.setAttribute("width", layout.width);
+    element.setAttribute("height", layout.height);
+    const reach = layout.wires.map(
+      ({ d }, wire) => !this.isGrid && svg("path", { d, ...choosing("wire", wire) }),
+    );
+    element.replaceChildren(
+      svg("g", { class: "reach" }, reach),
+      svg("g", { class: "wires" }, this.wires),
+      svg("path", { class: "dividers", d: layout.dividers }),
+      this.queues,
+      this.route,
+      svg("g", { class: "nodes" }, drawBoxes(layout.boxes), layout.captions.map(drawCaption)),
+      this.marks,
+    );
+  }
+
+  paint(scene, focus) {
+    const { layout } = this;
+    const lit = new Set(focus.wires);
+    this.element.setAttribute(
+      "class",
+      classes(this.isGrid ? "grid" : "graph", lit.size && "focused"),
+    );
+    this.wires.forEach((element, wire) => {
+      const look = classes(
+        `load${LOAD_STEPS.filter((step) => scene.load[wire] >= step).length}`,
+        wire in scene.loss && "broken",
+        wire >> 1 in scene.down && "broken down",
+        lit.has(wire) && "lit",
+      );
+      if (look !== this.painted[wire]) element.setAttribute("class", (this.painted[wire] = look));
+    });
+    patch(this.queues, this.drawQueues(scene));
+    const d = layout.trace(focus.route);
+    patch(
+      this.route,
+      d && ["halo", "line", "flowing"].map((name) => svg("path", { class: name, d })),
+    );
+    const cells = this.isGrid && focus.wires.length <= MOST_OUTLINED ? focus.wires : [];
+    patch(
+      this.marks,
+      cells.map((wire) => svg("path", { class: "outline", d: layout.wires[wire].d })),
+      this.outlines(scene.drained, "drained"),
+      this.outlines(focus.nodes, "outline"),
+      this.drawPins(scene),
+    );
+  }
+
+  drawQueues(scene) {
+    const hops = scene.flows.flatMap((flow) => flow.hops);
+    const isolating = new Set(hops.filter((hop) => hop.isolated).map((hop) => hop.wire));
+    return Object.entries(scene.queues).map(([key, [depth]]) => {
+      const wire = Number(key),
+        fullness = Math.log10(depth / SHALLOW[scene.queue_unit]) / 2;
+      if (fullness < 0 || wire in scene.loss || wire >> 1 in scene.down) return null;
+      const look = classes(isolating.has(wire) ? "isolating" : "queued", fullness < 0.5 && "short");
+      return svg("path", { class: look, d: this.layout.wires[wire].queue(Math.min(1, fullness)) });
+    });
+  }
+
+  // A pin has the number of its entry in the list of alerts.
+  drawPins(scene) {
+    const taken = new Set();
+    return scene.findings.map(({ key, kind, wires: [wire] }, index) => {
+      if (wire === undefined || taken.has(wire >> 1)) return null;
+      taken.add(wire >> 1);
+      const [x, y] = this.layout.wires[wire].pin;
+      const transform = `translate(${Math.min(x, this.layout.width - 10)} ${Math.max(y, 10)})`;
+      return svg(
+        "g",
+        { class: `pin ${kind}`, transform, ...choosing("finding", key) },
+        svg("path", {
+          d: this.isGrid ? "M-9 9V0A9 9 0 1 1 0 9z" : "M-9 0A9 9 0 1 1 0 9A9 9 0 0 1-9 0",
+        }),
+        svg("text", {}, index + 1),
+      );
+    });
+  }
+
+  outlines(nodes, look) {
+    const boxes = [...new Set(nodes)].flatMap((node) => this.boxes.get(node) ?? []);
+    return boxes.map((box) => rectangle(box, `${look} of-${box.kind}`));
+  }
+}
+
+function rectangle({ x, y, w, h, kind }, look) {
+  const rx = { switch: 5, host: h / 2 }[kind] ?? 1;
+  return svg("rect", { class: look, x, y, width: w, height: h, rx });
+}
+
+// The labels come last, since a narrow switch's reaches over its neighbours.
+function drawBoxes(boxes) {
+  const shown = boxes.filter(({ kind }) => kind !== "lane" && kind !== "nic");
+  return [
+    shown.map((box) => svg("g", choosing("node", box.node), rectangle(box, box.kind))),
+    shown.map(
+      ({ x, y, w, h, label, size, kind }) =>
+        label && svg("text", { class: kind, x: x + w / 2, y: y + h / 2, "font-size": size }, label),
+    ),
+  ];
+}
+
+function drawCaption({ text, node, x, y }) {
+  const shown = text.length > 10 ? `…${text.slice(-9)}` : text;
+  return svg("text", { class: "caption", x, y, ...(node && choosing("node", node)) }, shown);
+}
