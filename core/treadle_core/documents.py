@@ -2,6 +2,8 @@
 
 import codecs
 import difflib
+import json
+import re
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +25,8 @@ _Model = TypeVar("_Model", bound=BaseModel)
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SHOWN_ERRORS = 10
 _LIKELY_FIXES = {"\t": ": indent with spaces, not tabs", "```": ": remove the Markdown fence"}
+_JSON_START = re.compile(r"(?:\s*+//.*+)*+\s*+[{\[]")
+_ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _YAML_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
@@ -50,6 +54,8 @@ class Document:
 
     def validate(self, model: type[_Model]) -> _Model:
         """Return the data as `model`, or raise an error that lists the faults."""
+        if self.data is None:
+            raise TreadleError(f"{self.path} is empty")
         try:
             return model.model_validate(self.data)
         except ValidationError as failure:
@@ -87,6 +93,7 @@ def read_document(path: Path) -> Document:
 
 def parse_document(text: str, path: Path) -> Document:
     """Parse YAML or JSON text that came from `path`."""
+    text = _json_as_yaml(text)
     try:
         return Document(path, text, _Builder(text).document())
     except yaml.MarkedYAMLError as error:
@@ -175,6 +182,14 @@ class _Builder:
         if isinstance(found.get("<<"), dict):
             return {**found.pop("<<"), **found}
         return found
+
+
+def _json_as_yaml(text: str) -> str:
+    """Rewrite what JSON files hold and YAML cannot read: `//` lines, and escaped surrogates."""
+    if not _JSON_START.match(text):
+        return text
+    text = re.sub(r"(?m)^[ \t]*//.*$", "", text)
+    return _ESCAPES.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
 
 
 def _refusal(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:

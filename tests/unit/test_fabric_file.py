@@ -94,7 +94,7 @@ def test_a_file_reads_alike_however_it_was_saved_or_typed(load, content):
         ("  h2:", "\th2:", ":6: "),
         ("version: 1", "version: 2", ":1: version: this Treadle reads version 1, not 2"),
         ("version: 1", "mtu: big", ":1: mtu: expected a valid integer, but found 'big'"),
-        (GOOD, "", ": expected `key: value` pairs, but found nothing"),
+        (GOOD, "", " is empty"),
         (GOOD, "generate: {leaves: 3, rails: 2}", ":1: generate.rails: 3 leaves do not divide"),
     ],
 )

@@ -95,6 +95,20 @@ def test_a_foreign_file_is_read_and_its_commands_are_not_run(file, text, trunk, 
 
 
 @pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (CONTAINERLAB, "{kind: linux}", "{kind: Linux}"),
+        (TUTORIAL, "touch ran", r"echo \ud83d\ude00 \\ud83d\\ude00"),
+        (P4APP, '{"p4_src"', '// two switches\n{\n  // unused\n"p4_src"'),
+    ],
+    ids=["a kind's case", "escaped surrogates", "comments in JSON"],
+)
+def test_another_spelling_of_a_foreign_file_reads_the_same(file, text, old, new):
+    expected = load_fabric(file(text)).links
+    assert load_fabric(file(text.replace(old, new))).links == expected
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (TUTORIAL.replace("y-p3", "z-p3"), r":6: links\[2\]: no switch or host is named 'z'"),

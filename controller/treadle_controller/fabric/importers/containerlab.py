@@ -1,6 +1,7 @@
 """containerlab's `NAME.clab.yml`."""
 
 import re
+import unicodedata
 from collections import Counter
 from typing import Any
 
@@ -19,14 +20,17 @@ def read(data: dict[str, Any]) -> Draft:
     draft.ignore(topology, ("nodes", "links"))
     defaults = shaped(topology.get("defaults"), {}, ("topology", "defaults"))
     groups = shaped(topology.get("groups"), {}, ("topology", "groups"))
+    kinds = set()
     for name, given in shaped(topology["nodes"], {}, ("topology", "nodes")).items():
         place: Location = ("topology", "nodes", name)
         node = shaped(given, {}, place)
         group = shaped(groups.get(str(node.get("group"))), {}, ("topology", "groups"))
-        kind = (defaults | group | node).get("kind")
+        kind = _word((defaults | group | node).get("kind"))
         draft.ignore(node, ("kind", "group"), "a node's ")
         draft.add_node("hosts" if kind == "linux" else "switches", name, place)
-    draft.assumed.append("took nodes of kind linux for hosts, and the others for switches")
+        kinds.add(kind or "none")
+    others = ", ".join(sorted(kinds - {"linux"}))
+    draft.assumed.append(f"took nodes of kind linux for hosts, and the others ({others}) for switches")
 
     cables = {}
     for index, given in enumerate(shaped(topology.get("links"), [], ("topology", "links"))):
@@ -49,6 +53,11 @@ def read(data: dict[str, Any]) -> Draft:
     for place, ends in cables.items():
         draft.add_link([f"{n}:{port}" if n in numbered else n for n, port in ends], place)
     return draft
+
+
+def _word(kind: object) -> str:
+    """A host whose kind was typed another way must not pass for a switch."""
+    return unicodedata.normalize("NFKC", str(kind or "")).casefold().strip(" .")
 
 
 def _end(end: Any, place: Location) -> tuple[str, int]:
