@@ -14,6 +14,12 @@ from treadle_lab.live.needs import require_lab
 settings.register_profile("treadle", derandomize=True, deadline=None, database=None)
 settings.load_profile("treadle")
 
+TARGETS = ["embedded", pytest.param("bmv2", marks=pytest.mark.slow)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--switch-file", metavar="FILE", help="run tests/ptf on a switch of your own")
+
 
 def need_lab(target="embedded"):
     """Skip, saying what is missing, unless this machine can run `target`."""
@@ -23,7 +29,7 @@ def need_lab(target="embedded"):
         pytest.skip(str(missing).splitlines()[0])
 
 
-@pytest.fixture(scope="session", params=["embedded", pytest.param("bmv2", marks=pytest.mark.slow)])
+@pytest.fixture(scope="session", params=TARGETS)
 def target(request):
     """Each kind of switch in turn. `-k embedded` or `-k bmv2` picks one."""
     need_lab(request.param)

@@ -1,32 +1,73 @@
-"""PTF under pytest, on the embedded switch and, where it is installed, on BMv2."""
+"""PTF under pytest: on the embedded switch and BMv2 or, with --switch-file, on a real switch."""
 
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 from ptf import ptfutils
 
+from tests.conftest import TARGETS, need_lab
+from tests.ptf.external import External
 from tests.ptf.harness import TIMEOUT_S, SwitchUnderTest
+from treadle_controller.deploy.pipeline import Pipeline
+from treadle_controller.live.connection import Target
+from treadle_core.errors import TreadleError
 from treadle_core.profiles import profile_named
+from treadle_core.program import treadle_program
 from treadle_lab.live.rig import start_rig
 
 ptfutils.default_timeout = TIMEOUT_S
 ptfutils.default_negative_timeout = 0.1
 
 
+def external(config):
+    path = config.getoption("switch_file")
+    try:
+        return path and External.read(Path(path))
+    except TreadleError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        own = external(metafunc.config)
+        targets = [own.target("switch").profile.name] if own else TARGETS
+        metafunc.parametrize("target", targets, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def target(request):
+    """The name of each profile in turn."""
+    if not external(request.config):
+        need_lab(request.param)
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def make_switch(target):
+def make_switch(request, target):
     """`make_switch(fabric, name)` returns that switch, freshly loaded with the fabric's plan.
 
     Its process lasts for the module, so make each fabric once, as a constant.
     """
-    running = {}
+    running, own = {}, external(request.config)
     with ExitStack() as stack:
+
+        def start(fabric, name):
+            if not own:
+                rig = stack.enter_context(start_rig(fabric, name, target))
+                pipeline = Pipeline.of(treadle_program(), profile_named(target))
+                return SwitchUnderTest(Target(name, rig.address), rig.ports, fabric, pipeline)
+            numbers = fabric.switches[name].port_at.keys()
+            if missing := sorted(numbers - own.interfaces.keys()):
+                pytest.skip(f"needs interfaces on ports {missing} too")
+            stack.close()  # there is one switch, so it plays one part at a time
+            running.clear()
+            sockets = stack.enter_context(own.sockets(numbers))
+            return SwitchUnderTest(own.target(name), sockets, fabric, own.pipeline())
 
         def make(fabric, name):
             if (fabric, name) not in running:
-                rig = stack.enter_context(start_rig(fabric, name, target))
-                switch = SwitchUnderTest(rig, fabric, name, profile_named(target))
-                running[fabric, name] = stack.enter_context(closing(switch))
+                running[fabric, name] = stack.enter_context(closing(start(fabric, name)))
             running[fabric, name].reset()
             return running[fabric, name]
 

@@ -10,11 +10,11 @@ from ptf.dataplane import DataPlane
 
 from tests.waiting import eventually
 from treadle_controller.controller import Controller
+from treadle_controller.deploy.dialect import Dialect
 from treadle_controller.jobs import Application
-from treadle_controller.live.connection import Connection, Target
+from treadle_controller.live.connection import Connection
 from treadle_controller.mechanisms.liveness import event_frame
 from treadle_controller.plan import plan
-from treadle_controller.reconcile import reconcile
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
 from treadle_core.p4runtime import p4r
@@ -26,7 +26,7 @@ _FENCE = bytes(12) + b"\x90\x00fence".ljust(48, b".")
 
 
 class _Port:
-    """A PTF port on a socket that the rig opened inside its own namespace."""
+    """A PTF port on a socket that is already open, perhaps in another namespace."""
 
     def __init__(self, packets, device, port, config):
         self._packets, self._address = packets, (device, port)
@@ -47,20 +47,21 @@ class _Port:
 class SwitchUnderTest:
     """It also serves as the `test` argument of ptf.testutils' functions."""
 
-    def __init__(self, rig, fabric, name, profile):
-        self.fabric, self.name, self.profile = fabric, name, profile
-        self.model = fabric.switches[name]
+    def __init__(self, target, sockets, fabric, pipeline):
+        self.fabric, self.name, self.profile = fabric, target.name, pipeline.profile
+        self.model = fabric.switches[target.name]
         self.schema = Schema(treadle_program().p4info)
+        self.dialect = Dialect(target.name, pipeline, target.ports, self.schema)
         self.dataplane = DataPlane(
             {"platform": "eth", "qlen": 10**4, "dataplane": {"portclass": _Port}}
         )
-        for number, packets in rig.ports.items():
+        for number, packets in sockets.items():
             self.dataplane.port_add(packets, 0, number)
         self._to_cpu = queue.Queue()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._run(self._connect(rig.address))
+        self._run(self._connect(target))
 
     def close(self):
         self.dataplane.kill()
@@ -73,7 +74,7 @@ class SwitchUnderTest:
 
     def reset(self):
         """Load the program afresh, with empty registers, and install the healthy fabric's plan."""
-        self._run(self.connection.load(treadle_program()))
+        self._run(self.connection.push(self.dialect.pipeline.config))
         self.controller = Controller(State(self.fabric, self.profile), self.schema)
         self.install()
         self.dataplane.flush()
@@ -85,7 +86,8 @@ class SwitchUnderTest:
         An entry in `extra` is added, or replaces the planned one with its key.
         """
         wanted = (plan(state) if state else self.controller.plan).entries(self.name) + list(extra)
-        batch = reconcile(self.schema, self.read(self.schema.queries()), wanted)
+        held = self.read(self.dialect.schema.queries())
+        batch = self.dialect.reconcile(state or self.controller.state, held, wanted)
         self.write(batch)
         return batch
 
@@ -105,7 +107,8 @@ class SwitchUnderTest:
 
     def counter(self, name):
         """Return an indexed counter's packets, by index."""
-        query = p4r.Entity(counter_entry={"counter_id": self.schema.counters[name].preamble.id})
+        counter = self.dialect.pipeline.schema.counters[name]
+        query = p4r.Entity(counter_entry={"counter_id": counter.preamble.id})
         cells = (entity.counter_entry for entity in self.read([query]))
         return +Counter({cell.index.index: cell.data.packet_count for cell in cells})
 
@@ -118,6 +121,8 @@ class SwitchUnderTest:
 
     def event(self, kind, **fields):
         """Send an event as the platform would."""
+        if "port" in fields:
+            fields["port"] = self.connection.target.packet_ports.device(fields["port"])
         self.packet_out(self.profile.event_port, event_frame(kind, **fields))
 
     # The data plane. A port is its number, or the name of the node at its far end.
@@ -173,8 +178,8 @@ class SwitchUnderTest:
     def _run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(300)
 
-    async def _connect(self, address):
-        self.connection = Connection(Target(self.name, address))
+    async def _connect(self, target):
+        self.connection = Connection(target, election_id=time.time_ns())  # above any earlier one
         await self.connection.arbitrate()
 
         async def listen():

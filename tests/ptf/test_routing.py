@@ -7,7 +7,7 @@ from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP, Ether
 
 from tests.ptf.packets import FABRIC, ROUTER, ip_of, mac_of, packet, routed
-from treadle_controller.entries import entry
+from treadle_controller.entries import Prefix, entry
 from treadle_controller.live.connection import SwitchError
 from treadle_controller.mechanisms.liveness import read_link_report
 from treadle_controller.reconcile import difference
@@ -135,8 +135,6 @@ def test_a_second_pass_of_the_reconciler_writes_nothing(leaf):
 
 
 def test_a_refused_write_names_the_switch_table_key_and_reason(leaf):
-    duplicate = entry("ingress_ports", {"port": 1}, "receive", role=1, peer=1, hash_salt=1)
-    with pytest.raises(
-        SwitchError, match=r"leaf1 .* ingress_ports, key \(port=1\): ALREADY_EXISTS"
-    ):
-        leaf.write(difference(leaf.schema, [], [duplicate]).make)
+    duplicate = entry("routes", {"destination": Prefix(0x0A000101, 32)}, "unreachable")
+    with pytest.raises(SwitchError, match=r"leaf1 .* routes, key \(destination=.*: ALREADY_EXISTS"):
+        leaf.write(difference(leaf.dialect.schema, [], [duplicate]).make)

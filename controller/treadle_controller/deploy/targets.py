@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from treadle_controller.deploy.pipeline import listed_profile, listing
 from treadle_controller.fabric import Fabric
+from treadle_controller.fabric.inventory import SwitchSpec
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.live.connection import Loading, Target, Tls
 from treadle_core.errors import TreadleError
@@ -12,7 +13,11 @@ from treadle_core.profiles import Profile
 
 def listed_target(fabric: Fabric, name: str, profile: Profile, tls: Tls | None = None) -> Target:
     """Return a switch's target. `profile` and `tls` serve if the inventory gives it none."""
-    spec = listing(fabric, name)
+    return target_of(name, listing(fabric, name), profile, tls)
+
+
+def target_of(name: str, spec: SwitchSpec, profile: Profile, tls: Tls | None = None) -> Target:
+    """Like `listed_target`, for one entry of an inventory."""
     if not spec.address:
         raise TreadleError(
             f"switches.{name}.address: the controller needs it to reach this switch; "

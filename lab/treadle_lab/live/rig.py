@@ -2,6 +2,7 @@
 
 import os
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from treadle_lab.live.switches import configure_all, interface_name, interfaces_
 
 _ETH_P_ALL = 0x0003
 _SOL_PACKET, _PACKET_IGNORE_OUTGOING = 263, 23
+_PACKET_ADD_MEMBERSHIP, _PACKET_MR_PROMISC = 1, 1
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,15 @@ def start_rig(fabric: Fabric, switch: str, target: str) -> Iterator[Rig]:
         yield Rig(f"unix:{socket_path(folder, switch)}", ports)
 
 
+def wire_socket(interface: str) -> socket.socket:
+    """Return a socket that sends whole frames, and sees every frame that the far end sends."""
+    wire = packet_socket(interface, _ETH_P_ALL)
+    wire.setsockopt(_SOL_PACKET, _PACKET_IGNORE_OUTGOING, 1)
+    membership = struct.pack("iH10x", socket.if_nametoindex(interface), _PACKET_MR_PROMISC)
+    wire.setsockopt(_SOL_PACKET, _PACKET_ADD_MEMBERSHIP, membership)
+    return wire
+
+
 def _keep(folder: Path, name: str) -> None:
     """Be PID 1: start the switch, pass the sockets out by stdin, and last until that closes."""
     from treadle_lab.live.network import make_cables, offloads_off
@@ -71,8 +82,7 @@ def _keep(folder: Path, name: str) -> None:
     configure_all(processes)
     lifeline = socket.socket(fileno=0)
     for port in switch.ports:
-        far_end = packet_socket(interface_name(fabric, port.peer), _ETH_P_ALL)
-        far_end.setsockopt(_SOL_PACKET, _PACKET_IGNORE_OUTGOING, 1)
+        far_end = wire_socket(interface_name(fabric, port.peer))
         socket.send_fds(lifeline, [b"."], [far_end.fileno()])
     lifeline.recv(1)
     os._exit(0)
