@@ -41,11 +41,9 @@ class Dialect:
 
     def problems(self, state: State, planned: Sequence[Entry]) -> list[str]:
         """Return why the switch could not hold its plan."""
-        try:
-            entries = self.entries(state, planned)
-        except TreadleError as error:
-            return [str(error)]
-        return [*_software_port_problems(self.ports), *_misfits(self.schema, entries)]
+        if problems := list(_software_port_problems(self.ports)):
+            return problems
+        return list(_misfits(self.schema, self.entries(state, planned)))
 
     def reconcile(self, state: State, read: Iterable[p4r.Entity], planned: list[Entry]) -> Batch:
         """Return the updates for a switch that answered `schema.queries()` with `read`."""

@@ -1,16 +1,14 @@
 """What P4Runtime cannot carry: ports, queues and PFC, as files in each target's own form."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from treadle_controller.deploy.chassis import QUEUE_PACKETS
 from treadle_controller.deploy.pipeline import listed_profile, listing
 from treadle_controller.fabric import Fabric, Switch
 from treadle_controller.state import State
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import Profile
-
-QUEUE_PACKETS = 1024
 
 
 def write_settings(fabric: Fabric, default: Profile, folder: Path) -> list[Path]:
@@ -58,7 +56,7 @@ def _embedded_flags(state: State, switch: Switch) -> list[str]:
 
 
 def _bmv2_commands(state: State) -> str:
-    probes_a_second = math.ceil(1e9 / state.probe_period_ns)
+    probes_a_second = max(1, round(1e9 / state.probe_period_ns))
     return (
         f"set_queue_depth {QUEUE_PACKETS}\n"
         f"set_queue_rate {probes_a_second} {state.profile.pacer_port}\n"

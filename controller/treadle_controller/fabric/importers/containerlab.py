@@ -30,7 +30,9 @@ def read(data: dict[str, Any]) -> Draft:
         draft.add_node("hosts" if kind == "linux" else "switches", name, place)
         kinds.add(kind or "none")
     others = ", ".join(sorted(kinds - {"linux"}))
-    draft.assumed.append(f"took nodes of kind linux for hosts, and the others ({others}) for switches")
+    draft.assumed.append(
+        f"took nodes of kind linux for hosts, and the others ({others}) for switches"
+    )
 
     cables = {}
     for index, given in enumerate(shaped(topology.get("links"), [], ("topology", "links"))):

@@ -1,0 +1,153 @@
+"""The parts of a deployment that need no switch."""
+
+import shlex
+from dataclasses import replace
+
+import pytest
+from google.protobuf import empty_pb2, unknown_fields
+from scapy.layers.inet import IP
+from scapy.layers.l2 import Ether
+
+from treadle_controller.controller import Controller
+from treadle_controller.deploy import stratum
+from treadle_controller.deploy.dialect import Dialect
+from treadle_controller.deploy.pipeline import Pipeline
+from treadle_controller.deploy.settings import write_settings
+from treadle_controller.deploy.verify import trials
+from treadle_controller.fabric import FabricSpec, build_fabric, leaf_spine
+from treadle_controller.fabric.export import explicit_spec
+from treadle_controller.fabric.port_map import PortMap
+from treadle_controller.jobs import full_roster
+from treadle_controller.reconcile import Operation
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import EMBEDDED
+from treadle_core.program import treadle_program
+from treadle_lab.live import rack
+from treadle_switch import main as switch_main
+
+FABRIC = build_fabric(leaf_spine(congestion={"mode": "ici", "flowlet_gap": "50us"}))
+SCHEMA = Schema(treadle_program().p4info)
+PIPELINE = Pipeline.of(treadle_program(), EMBEDDED)
+PORTS = PortMap({port: 10 * port + 3 for port in range(1, 5)})
+
+
+def with_a_job(fabric):
+    roster = full_roster("job", fabric.endpoints.values())
+    return Controller(State(fabric, EMBEDDED), SCHEMA, rosters=[roster])
+
+
+def without_digests(entries):
+    """A group of next hops is named by a digest of the ports in it."""
+
+    def bare(pairs):
+        return pairs and tuple(pair for pair in pairs if pair[0] not in ("group", "id"))
+
+    return {
+        item._replace(match=bare(item.match), params=bare(item.params))
+        if getattr(item, "table", "") in ("routes", "next_hops")
+        else item
+        for item in entries
+    }
+
+
+@pytest.mark.parametrize("name", ["leaf1", "spine2"])
+def test_a_mapped_plan_is_the_plan_of_a_fabric_cabled_at_the_chips_ports(name):
+    """This fails for a new parameter that holds ports, until dialect.py knows it."""
+    data = explicit_spec(FABRIC).model_dump(exclude_unset=True)
+    for link in data["links"]:
+        ends = (end.split(":") for end in link["ends"])
+        link["ends"] = [
+            f"{n}:{PORTS.device(int(p)) if n in FABRIC.switches else p}" for n, p in ends
+        ]
+    wired, plain = with_a_job(build_fabric(FabricSpec.model_validate(data))), with_a_job(FABRIC)
+    mapped = Dialect(name, PIPELINE, PORTS, SCHEMA).entries(plain.state, plain.plan.entries(name))
+    assert without_digests(mapped) == without_digests(wired.plan.entries(name))
+
+
+def test_a_mapped_switch_follows_each_batch_to_the_whole_plan():
+    controller, dialect = with_a_job(FABRIC), Dialect("leaf1", PIPELINE, PORTS, SCHEMA)
+
+    def wanted():
+        entries = dialect.entries(controller.state, controller.plan.entries("leaf1"))
+        return {item.key: item for item in entries}
+
+    held = wanted()
+    dialect.restart(controller.state, controller.plan.entries("leaf1"))
+    for change in (lambda: controller.drain("spine1"), lambda: controller.end_job("job")):
+        before = dict(held)
+        for wave in change():
+            for operation, item, _ in dialect.updates(controller.state, wave.get("leaf1", ())):
+                assert (item.key in held) == (operation is not Operation.INSERT)
+                held.pop(item.key, None)
+                held |= {} if operation is Operation.DELETE else {item.key: item}
+        assert held == wanted() != before
+
+
+def test_a_pipeline_that_cannot_hold_the_plan_is_found_out():
+    config = type(PIPELINE.config)()
+    config.CopyFrom(PIPELINE.config)
+    tables = {table.preamble.alias: table for table in config.p4info.tables}
+    tables["routes"].size, tables["next_hops"].preamble.alias = 1, "hops"
+    controller = with_a_job(FABRIC)
+
+    def problems(ports):
+        dialect = Dialect("leaf1", Pipeline(EMBEDDED, config), ports, SCHEMA)
+        return str(dialect.problems(controller.state, controller.plan.entries("leaf1")))
+
+    assert "no table 'next_hops'" in problems(PORTS)
+    assert "table routes needs 3 entries, and holds 1" in problems(PORTS)
+    assert "ports 1 to 255, and no 300" in problems(PortMap({1: 300}))
+
+
+def test_trials_expire_at_each_leaf_and_never_come_from_where_they_go():
+    found = list(trials(State(FABRIC, EMBEDDED, drained=frozenset({"spine1"})), "spine1"))
+    assert {(each.sender.node, each.leaf) for each in found} == {
+        (one.name, other.name) for one in FABRIC.leaves for other in FABRIC.leaves if one != other
+    }
+    for each in found[:20]:
+        packet = Ether(each.frame)[IP]
+        sent = packet.chksum
+        del packet.chksum
+        assert (packet.ttl, IP(bytes(packet)).chksum) == (2, sent)
+
+
+def test_the_written_flags_give_the_switch_that_a_lab_runs(tmp_path):
+    write_settings(FABRIC, EMBEDDED, tmp_path)
+    words = [word for word in shlex.split((tmp_path / "leaf2.args").read_text()) if word != "--"]
+    options = switch_main._options(switch_main._switch_parser().parse_args(words))
+    in_a_lab = rack._options(State(FABRIC, EMBEDDED), FABRIC.switches["leaf2"], ticks=True)
+    assert options == replace(in_a_lab, port_rates_bps={})
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """A folder laid out as the Tofino compiler's."""
+    (tmp_path / "pipe").mkdir()
+    for name in ("bfrt.json", "pipe/context.json", "pipe/tofino.bin"):
+        (tmp_path / name).write_text(f"in {name}")
+    return tmp_path
+
+
+def fields(message):
+    found = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(message))
+    return {field.field_number: field.data for field in found}
+
+
+def test_a_tofino_pipeline_has_the_fields_of_stratums_message(compiled):
+    config = fields(stratum.device_config(compiled, "tofino1"))
+    assert (config[1], config[2]) == (b"treadle", b"in bfrt.json")
+    profile = {1: b"pipe", 2: b"in pipe/context.json", 3: b"in pipe/tofino.bin", 4: b"\0\1\2\3"}
+    assert fields(config[3]) == profile
+    conf = '{"p4_devices": [{"p4_programs": [{"p4_pipelines": [{"pipe_scope": [0, 1]}]}]}]}'
+    (compiled / "x.conf").write_text(conf)
+    assert fields(fields(stratum.device_config(compiled, "tofino1"))[3])[4] == b"\0\1"
+
+
+def test_a_build_for_another_chip_or_half_of_one_is_refused(compiled):
+    with pytest.raises(TreadleError, match="was not compiled for tofino2"):
+        stratum.device_config(compiled, "tofino2")
+    (compiled / "pipe/context.json").unlink()
+    with pytest.raises(TreadleError, match=r"should hold one context\.json, and has 0"):
+        stratum.device_config(compiled, "tofino1")
