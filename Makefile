@@ -1,8 +1,9 @@
 # make run [TOPO=file] [SWITCH=embedded|bmv2]    start a lab and give the tour
 # make stop                                      stop a lab that is still running
 # make test | test-all | lint                    the quick suite, the long one, the static checks
-# make p4 | tofino                               compile the P4
+# make p4 | tofino [PROFILE=name]                compile the P4
 # make bench [BENCH=name]                        measure against the targets
+# make wheel | docs                              build a wheel in dist/; rewrite docs/commands.md
 # make lock                                      pin the dependencies again
 
 TOPO   ?= topologies/leaf-spine.yaml
@@ -12,7 +13,7 @@ PYTHON ?= python3
 
 BIN := .venv/bin
 
-.PHONY: run stop test test-all lint p4 tofino bench lock setup setup-dev setup-torch
+.PHONY: run stop test test-all lint p4 tofino bench wheel docs lock setup setup-dev setup-torch
 
 run: setup
 	@$(BIN)/treadle lab up "$(TOPO)" --switch "$(SWITCH)" --tour
@@ -41,6 +42,12 @@ tofino:
 
 bench: setup
 	$(BIN)/treadle bench $(BENCH)
+
+wheel: setup-dev
+	$(BIN)/python -m hatchling build --target wheel
+
+docs: setup
+	$(BIN)/python tools/commands_page.py
 
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
