@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 _QUIET = [
     "--disable-gpu",
@@ -21,11 +22,10 @@ PATIENCE_MS = 60_000
 @contextmanager
 def chromium():
     """Start the system's Chromium, or skip."""
-    playwright = pytest.importorskip("playwright.sync_api")
     if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium: apt-get install chromium")
-    playwright.expect.set_options(timeout=PATIENCE_MS)
-    with playwright.sync_playwright() as driver:
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=_QUIET)
         yield browser
         browser.close()

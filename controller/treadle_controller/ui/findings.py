@@ -23,9 +23,8 @@ def with_findings(topology: Topology, scene: Scene) -> Scene:
 
 
 def flows_behind(wire: int, flows: Sequence[Flow]) -> list[Flow]:
-    """Return the flows that fill a wire, heaviest first: any isolated there, or else the heavy."""
+    """Return the flows that fill a wire, heaviest first: the heavy, and any isolated there."""
     here = [(flow, hop) for flow in flows for hop in flow.hops if hop.wire == wire]
-    here = [(flow, hop) for flow, hop in here if hop.isolated] or here
     weights = {flow.key: hop.share or flow.rate_bps or 0 for flow, hop in here}
     least = max(weights.values(), default=0) / 4
     heavy = [flow for flow, hop in here if hop.isolated or weights[flow.key] > least]
@@ -75,7 +74,9 @@ def _congested(topology: Topology, scene: Scene) -> Iterator[Finding]:
         detail += f", and dropped {scene.drops[wire]:,} packets." if wire in scene.drops else "."
         if flows:
             detail += f" Traffic from {in_words(f.source or f.kind for f in flows)} fills it"
-            detail += ", and is isolated." if all(flow.isolated for flow in flows) else "."
+            isolated = sum(flow.isolated for flow in flows)
+            how_far = "" if isolated == len(flows) else " partly"
+            detail += f", and is{how_far} isolated." if isolated else "."
         keys = [flow.key for flow in flows]
         yield Finding(f"queue {wire}", "queue", title, detail, [wire], keys, senders)
 

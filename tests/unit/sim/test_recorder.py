@@ -4,10 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.sim.scenarios import run, scenario
+from tests.unit.sim.scenarios import run
+from tests.unit.ui import support
 from treadle_controller.ui.recording import Recording
-from treadle_lab.sim.recorder import Recorder
-from treadle_lab.sim.run import Simulation
 
 INCAST = """
 fabric:
@@ -21,11 +20,7 @@ traffic:
 @pytest.fixture
 def record(tmp_path):
     def record(text):
-        simulation = Simulation(scenario(text))
-        recorder = Recorder(simulation)
-        result = simulation.run()
-        with (tmp_path / "run").open("wb") as file:
-            recorder.write(file, result)
+        result = support.record(text, tmp_path / "run")
         with closing(Recording(tmp_path / "run")) as recording:
             scenes = [recording.scene(n) for n in range(len(recording.contents.pulses))]
             return result, recording.contents.topology, scenes

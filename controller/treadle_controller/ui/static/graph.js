@@ -50,7 +50,8 @@ function placePorts(fabric, boxes) {
     const peer = (wire) => boxes.get(fabric.wires[wire].to);
     for (const onTop of [true, false]) {
       const wires = fabric.sent.get(node).filter((wire) => peer(wire).y <= box.y === onTop);
-      wires.sort((a, b) => peer(a).x - peer(b).x || a - b);
+      const nests = (wire) => peer(wire).y === box.y && peer(wire).x > box.x;
+      wires.sort((a, b) => peer(a).x - peer(b).x || (nests(a) ? b - a : a - b));
       wires.forEach((wire, index) => {
         const x = box.x + (box.w * (index + 0.5)) / wires.length;
         ports[wire] = [x, onTop ? box.y : box.y + box.h];
@@ -65,7 +66,7 @@ function line([x1, y1], [x2, y2]) {
   const length = Math.hypot(x2 - x1, y2 - y1) || 1;
   const dx = (GAP * (y1 - y2)) / length,
     dy = (GAP * (x2 - x1)) / length;
-  const arch = y1 === y2 ? Math.min(110, length / 3) : 0;
+  const arch = y1 === y2 ? Math.min(length / 3, 30 + length / 6) : 0;
   const point = (t) => [x1 + dx + (x2 - x1) * t, y1 + dy + (y2 - y1) * t - 2 * arch * t * (1 - t)];
   const upTo = (t) => {
     const pull = [x1 + dx + ((x2 - x1) * t) / 2, y1 + dy + ((y2 - y1) / 2 - arch) * t];

@@ -84,6 +84,7 @@ class Grid {
 
   constructor(fabric, left, rowHeight) {
     Object.assign(this, { fabric, left, rowHeight });
+    this.cellHeight = rowHeight - Math.max(1, rowHeight / 8);
     this.captionStep = Math.ceil(CAPTION / rowHeight);
   }
 
@@ -143,14 +144,10 @@ class Grid {
       hostWires(leaf).forEach((wire, lane) => {
         const y = top + lane * this.rowHeight;
         this.addCell(wire ^ 1, x, y, w);
-        this.boxes.push({
-          node: this.fabric.wires[wire].to,
-          kind: "nic",
-          x,
-          y,
-          w,
-          h: this.rowHeight - 1,
-        });
+        const node = this.fabric.wires[wire].to,
+          name = this.fabric.sender(wire ^ 1);
+        const label = this.rowHeight >= CAPTION && LETTER * name.length <= w && name;
+        this.boxes.push({ node, kind: "nic", x, y, w, h: this.cellHeight, label, size: 10 });
       });
     }
     this.addCaption("hosts", top);
@@ -162,7 +159,7 @@ class Grid {
   }
 
   addCell(upwards, x, y, w) {
-    const h = this.rowHeight - Math.max(1, this.rowHeight / 8);
+    const h = this.cellHeight;
     [upwards, upwards ^ 1].forEach((wire, half) => {
       const start = x + (half * w) / 2;
       const d = `M${start} ${y}h${w / 2}v${h}h${-w / 2}z`;

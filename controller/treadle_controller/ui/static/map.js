@@ -113,7 +113,7 @@ function drawBoxes(boxes) {
   const shown = boxes.filter(({ kind }) => kind !== "lane" && kind !== "nic");
   return [
     shown.map((box) => svg("g", choosing("node", box.node), rectangle(box, box.kind))),
-    shown.map(
+    boxes.map(
       ({ x, y, w, h, label, size, kind }) =>
         label && svg("text", { class: kind, x: x + w / 2, y: y + h / 2, "font-size": size }, label),
     ),

@@ -1,0 +1,143 @@
+"""`treadle top` and `treadle alerts`, against answers that the tests choose."""
+
+import json
+import os
+import pty
+import select
+import signal
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.lab.commands import Treadle
+from tests.unit.ui.support import MARKUP, fake_controller, incast, lossy_link_alert, roce
+from treadle_cli.main import app
+from treadle_controller.collector.views import Baseline, DropView, FlowShare, LinkView, Remedy
+from treadle_core.errors import TreadleError
+
+
+@pytest.fixture
+def controller(monkeypatch):
+    with fake_controller(telemetry=incast()) as (url, answers, requests):
+        monkeypatch.setenv("TREADLE_CONTROLLER", url)
+        yield answers, requests
+
+
+def treadle(*arguments, status=0):
+    done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done.stdout
+
+
+def top():
+    return json.loads(treadle("top", "--json"))
+
+
+def test_top_names_an_incasts_senders_and_not_its_victim(controller):
+    (finding,) = top()["findings"]
+    assert finding["title"] == "Incast at leaf3:2 > h6"
+    assert finding["hosts"] == ["h1", "h3", "h4"]
+    assert "200 kB, or 64 ms. Traffic from h1, h3 and h4 fills it, and is isolated." in treadle(
+        "top"
+    )
+
+
+def test_top_has_each_flows_path_and_where_it_is_isolated(controller):
+    flows = {flow["source"]: flow for flow in top()["flows"]}
+    assert flows["h2"]["switches"] == ["leaf1", "spine2", "leaf3"]
+    assert (flows["h2"]["isolated_at"], flows["h2"]["latency_ns"]) == ([], 500_000)
+    assert flows["h3"]["isolated_at"] == ["leaf3:2"]
+
+
+def test_with_no_isolation_the_heavy_flows_are_named(controller):
+    picture = controller[0]["telemetry"]
+    flows = [FlowShare(roce("h1", "h6"), 0.95), FlowShare(roce("h2", "h6"), 0.05)]
+    picture.queues = [replace(picture.queues[0], queue="data", flows=flows)]
+    (finding,) = top()["findings"]
+    assert (finding["title"], finding["hosts"]) == ("Congestion at leaf3:2 > h6", ["h1"])
+
+
+def test_a_depth_in_packets_is_never_shown_as_bytes(controller):
+    picture = controller[0]["telemetry"]
+    picture.queues = [replace(picture.queues[0], unit="packets", peak_depth=40)]
+    assert "holds 40 packets" in treadle("top")
+
+
+def test_top_names_dead_and_lossy_links_pauses_and_drops(controller):
+    picture = controller[0]["telemetry"]
+    picture.queues = []
+    picture.links = [
+        LinkView("spine1:1", "leaf1:3", 1, problem="no carrier"),
+        LinkView("leaf2:4", "spine2:2", 1, loss=0.012),
+        LinkView("leaf1:1", "h1:0", 1, pauses_per_s=300),
+        LinkView("leaf9:1", "h99:0", 1, loss=0.5),  # of a fabric that has just been replaced
+    ]
+    picture.drops = [DropView("leaf1", "no_route", 9, 3, [roce("h2", "h6")], ["leaf1:2"])]
+    assert [(each["title"], each["links"][0]) for each in top()["findings"]] == [
+        ("leaf1:3 - spine1:1 is out of use", "leaf1:3 > spine1:1"),
+        ("leaf2:4 > spine2:2 loses packets", "leaf2:4 > spine2:2"),
+        ("PFC holds back 1 port", "leaf1:1 > h1"),
+        ("leaf1 drops packets: no route", "h2 > leaf1:2"),
+    ]
+
+
+def test_top_fails_with_the_controllers_reason(controller):
+    controller[0]["telemetry"] = "the collector is down"
+    with pytest.raises(TreadleError, match="the collector is down"):
+        treadle("top")
+
+
+def test_on_a_terminal_top_follows_the_fabric_through_an_outage_until_ctrl_c(controller, tmp_path):
+    (screen, terminal), answers = pty.openpty(), controller[0]
+
+    def wait_for(text):
+        seen = b""
+        while text not in seen:
+            assert select.select([screen], [], [], 120)[0], seen
+            seen += os.read(screen, 1 << 16)
+
+    user = Treadle(tmp_path, ("env", "--default-signal=INT"), TERM="xterm", COLUMNS="100")
+    with user.start("top", "--interval", "0.1", stdout=terminal) as process:
+        try:
+            wait_for(b"Incast at leaf3:2 > h6")
+            answers["telemetry"] = "the collector is down"
+            wait_for(b"the collector is down")
+            answers["telemetry"] = replace(incast(), queues=[])
+            wait_for(b"Nothing is wrong")
+            process.send_signal(signal.SIGINT)
+            wait_for(b"\x1b[?1049l")  # the screen as it was
+            assert process.wait() == 0
+        finally:
+            process.kill()
+            os.close(screen)
+            os.close(terminal)
+
+
+def test_alerts_shows_the_cause_as_text_and_can_fail_while_one_lasts(controller):
+    answers, _ = controller
+    assert treadle("alerts", "--check") == "no active alerts\n"
+    answers["alerts"] = lambda query: [] if "active" in query else [lossy_link_alert(1e9 + 5)]
+    assert "cleared" in treadle("alerts", "--all", "--check")
+    answers["alerts"] = [lossy_link_alert()]
+    assert f"likely cause: a cable {MARKUP}" in treadle("alerts", "--check", status=1)
+    assert json.loads(treadle("alerts", "--json"))[0]["cause"]["link"] == ["spine1:2", "leaf2:3"]
+    assert top()["findings"][0]["links"] == ["spine1:2 > leaf2:3"]
+
+
+def test_a_baseline_is_recorded_only_when_asked(controller):
+    answers, requests = controller
+    answers["baselines"] = [
+        Baseline("all_reduce_time", "llm", 2.5e6, 3e6, 5),
+        Baseline("efficiency", "fabric", None, 0.9, 2),
+    ]
+    rows = [line.split() for line in treadle("alerts", "baseline").splitlines()]
+    assert rows[1] == ["all-reduce", "time", "llm", "2.5", "ms", "3", "ms", "5"]
+    assert rows[2] == ["efficiency", "fabric", "being", "recorded", "90.0%", "2"]
+    treadle("alerts", "baseline", "--record")
+    assert [method for method, _, _ in requests] == ["GET", "POST"]
+
+
+def test_remedies_are_listed(controller):
+    controller[0]["remedies"] = [Remedy(4, "limit", "h1 to h6", "applied", "to 5 Mb/s", 1e9)]
+    assert "h1 to h6  applied  to 5 Mb/s" in treadle("alerts", "remedies")
