@@ -27,7 +27,7 @@ local DETOUR_MAC = "0254524C0001"
 local QUEUES = { [0] = "congesting", "data", "detour", "control" }
 local DROP_REASONS = {
     [0] = "none", "absorbed", "unknown port", "unknown protocol", "malformed", "forged",
-    "ttl expired", "no route", "queue full",
+    "ttl expired", "no route", "queue full", "limited",
     [16] = "not in job", [17] = "no member", [18] = "not addressed",
     [32] = "not in tree", [33] = "stale epoch", [34] = "slot out of range", [35] = "stale round",
     [36] = "duplicate contribution",
@@ -359,8 +359,8 @@ end
 -- Probes and isolation messages.
 
 local EVENT_KINDS = {
-    "tick", "port down", "port up", "queue drop", "pause", "resume",
-    [16] = "probe", [17] = "seed", [18] = "link query", [19] = "link report",
+    "tick", "port down", "port up", "queue drop", "pause", "resume", "receive drop",
+    [16] = "probe", [17] = "seed", [18] = "link query", [19] = "link report", [20] = "loss report",
 }
 local EVENT = layout(event, "treadle_event", {
     { "kind", 8, EVENT_KINDS }, { "queue", 8 }, { "port", 16 }, { "sequence", 32 },
