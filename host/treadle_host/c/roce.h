@@ -88,11 +88,9 @@ int roce_send(struct roce *nic, uint32_t peer_ip, uint32_t queue_pair, uint16_t 
 /* Takes the oldest completion. The engine has news whenever one is added. */
 bool roce_poll(struct roce *nic, struct roce_completion *completion);
 
-/* Each returns false if that end does not exist. */
+/* Returns false if there is no such sender. */
 bool roce_sender_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
                         struct roce_status *status);
-bool roce_receiver_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
-                          struct roce_status *status);
 const struct roce_counters *roce_totals(const struct roce *nic);
 
 /* For a capture: gives a simulated frame, with INT or without, its payload and its ICRC. `data`

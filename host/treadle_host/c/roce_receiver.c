@@ -152,11 +152,3 @@ void receiver_on_data(struct roce *nic, const struct roce_packet *packet, uint64
         acknowledge(nic, receiver, packet, true);
     }
 }
-
-bool roce_receiver_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
-                          struct roce_status *status) {
-    const struct receiver *receiver = find(nic, peer_ip, queue_pair);
-    if (receiver)
-        *status = (struct roce_status){.counters = receiver->counters};
-    return receiver;
-}
