@@ -1,7 +1,6 @@
 """`treadle push` and `treadle receive`."""
 
 import json
-import os
 import re
 from contextlib import suppress
 from ipaddress import IPv4Address
@@ -14,7 +13,7 @@ from treadle_cli.output import JsonFlag, console, errors, print_json
 from treadle_core.errors import TreadleError
 
 if TYPE_CHECKING:
-    from treadle_host.multicast.push import Outcome
+    from treadle_host.multicast.lines import Outcome
 
 DEFAULT_PORT = 7472
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The receivers' TCP port.")]
@@ -80,7 +79,7 @@ def receive(
 
     Example: treadle lab exec h2 -- treadle receive /tmp/h2-models
     """
-    from treadle_host.multicast.push import Receiver
+    from treadle_host.multicast.receive import Receiver
 
     address = listen or _own_address(_hosts("give this host's address with --listen"))
     receiver = Receiver(folder, address, port)
@@ -126,11 +125,12 @@ def _hosts(otherwise: str) -> list[dict[str, Any]]:
 
 
 def _own_address(hosts: list[dict[str, Any]]) -> str:
+    from treadle_core.settings import setting
     from treadle_core.wire.base import format_mac
     from treadle_host.interfaces import interfaces_by_mac
 
     by_mac = {host["mac"]: str(host["ip"]) for host in hosts}
-    for mac in map(format_mac, interfaces_by_mac(os.environ.get("TREADLE_INTERFACE"))):
+    for mac in map(format_mac, interfaces_by_mac(setting("TREADLE_INTERFACE"))):
         if mac in by_mac:
             return by_mac[mac]
     raise TreadleError(

@@ -1,15 +1,13 @@
-"""Carries out `treadle sim`: shows progress, prints the results, and writes the files asked for."""
+"""Carries out `treadle sim`: prints the results, and writes the files asked for."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-from treadle_cli.output import console, errors, print_json, print_table
+from treadle_cli.output import console, print_json, print_table
+from treadle_cli.progress import metered
 from treadle_core.documents import parse_document, read_document
 from treadle_core.errors import TreadleError
 from treadle_core.units import format_duration
@@ -80,7 +78,7 @@ class Request:
         scenario = read_scenario(self._document, changes, self._extensions)
         if flow and flow > len(scenario.schedule) and not scenario.has_more_flows:
             raise TreadleError(f"--trace {flow}: flows go from 1 to {len(scenario.schedule)}")
-        with _progress("building the network") as meter, ExitStack() as stack:
+        with metered("building the network") as meter, ExitStack() as stack:
             simulation = Simulation(scenario, traceable=bool(flow))
             network, traffic = simulation.network, simulation.traffic
             trace = FlowTrace(network, flow) if flow else None
@@ -118,7 +116,7 @@ class Request:
 
     def _run_many(self, cases: Sequence[Case], workers: int | None) -> None:
         runs: list[tuple[Mapping[str, str], Result]] = []
-        with _progress(f"0 of {len(cases)} runs") as meter:
+        with metered(f"0 of {len(cases)} runs") as meter:
             results = run_cases(self._document, cases, self._extensions, workers)
             for case, result in zip(cases, results, strict=True):
                 runs.append((case.labels, result))
@@ -163,43 +161,6 @@ class Request:
             )
         self._taken.add(path.resolve())
         return path
-
-
-class _Meter:
-    """A bar on a terminal, and elsewhere a line now and then."""
-
-    def __init__(self, progress: Progress, text: str) -> None:
-        self._progress, self._task = progress, progress.add_task(text, total=None)
-        self._period_s = 0.2 if errors.is_terminal else 10
-        self._due_s = time.monotonic() + self._period_s
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due_s
-
-    def show(self, text: str, done: int, total: int) -> None:
-        self._progress.update(
-            self._task, description=text, completed=done, total=total or None, refresh=True
-        )
-        if self.is_due():
-            self._due_s = time.monotonic() + self._period_s
-            if not errors.is_terminal:
-                errors.print(f"{text}: {done / total:.0%}" if total else text)
-
-
-@contextmanager
-def _progress(text: str) -> Iterator[_Meter]:
-    label = TextColumn("{task.description}", markup=False)
-    with Progress(
-        label,
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        console=errors,
-        auto_refresh=False,  # a sweep forks, so there must be no thread
-        transient=True,
-        disable=not errors.is_terminal,
-    ) as progress:
-        yield _Meter(progress, text)
 
 
 @contextmanager
