@@ -1,6 +1,7 @@
 """Changing the switches' pipelines."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -11,12 +12,14 @@ from treadle_controller.api.access import Running
 from treadle_controller.deploy.pipeline import Pipeline, listing
 from treadle_controller.deploy.rolling import Choices, Roller
 from treadle_controller.deploy.survey import Deployment, plan_problems
+from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.fabric import Fabric, FabricSpec, build_fabric
 from treadle_controller.fabric.numbering import numbering_of
 from treadle_controller.jobs import NotFoundError
+from treadle_controller.live.service import Service
 from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import p4r
-from treadle_core.profiles import profile_named
+from treadle_core.profiles import Profile, profile_named
 
 router = APIRouter(prefix="/deployment", tags=["deployment"])
 
@@ -55,20 +58,15 @@ async def deploy(
     service.refuse_while_deploying()
     if order.fabric:
         _require_running(order.fabric, controller.state.fabric)
-    wanted: dict[str, Pipeline] = {}
-    for shipment in order.pipelines:
-        try:
-            config = p4r.ForwardingPipelineConfig.FromString(shipment.config)
-        except DecodeError:
-            raise TreadleError("a config is not a ForwardingPipelineConfig") from None
-        profile = profile_named(shipment.profile) if shipment.profile else controller.state.profile
-        pipeline = Pipeline(profile, config)
-        wanted |= {controller.state.fabric.switch(n).name: pipeline for n in shipment.switches}
+    wanted = dict(_pipelines(service, order.pipelines))
+    profiles = [each.profile for each in wanted.values()]
+    profiles += [a.loader.profile for name, a in service.agents.items() if name not in wanted]
+    after = replace(controller.state, profile=shared_profile(profiles))
     ports = {name: agent.target.ports for name, agent in service.agents.items()}
     roller = Roller(service, wanted, Choices(verify, allow_outage, timeout_s))
     await roller.check()
     deployment = roller.deployment
-    if problems := plan_problems(controller.state, controller.schema, wanted, ports):
+    if problems := plan_problems(after, controller.schema, wanted, ports):
         deployment.state, deployment.problems = "refused", problems + deployment.problems
     if deployment.state == "planned" and not dry_run:
         service.refuse_while_deploying()
@@ -83,6 +81,19 @@ async def latest(service: Running) -> Deployment:
     if not service.deployment:
         raise NotFoundError("this controller has made no deployment")
     return service.deployment
+
+
+def _pipelines(service: Service, shipments: list[Shipment]) -> Iterator[tuple[str, Pipeline]]:
+    for shipment in shipments:
+        try:
+            config = p4r.ForwardingPipelineConfig.FromString(shipment.config)
+        except DecodeError:
+            raise TreadleError("a config is not a ForwardingPipelineConfig") from None
+        shared: dict[Profile, Pipeline] = {}
+        for name in shipment.switches:
+            loader = service.agents[service.controller.state.fabric.switch(name).name].loader
+            profile = profile_named(shipment.profile) if shipment.profile else loader.profile
+            yield name, shared.setdefault(profile, Pipeline(profile, config))
 
 
 def _require_running(spec: FabricSpec, running: Fabric) -> None:
