@@ -115,8 +115,7 @@ def _heading(topology: Topology, scene: Scene) -> Iterator[Text]:
     told = ", ".join(f"{value} {fact}" for fact, value in facts.items())
     yield Text.assemble((name, "bold"), f" at {when}: {told}\n")
     for each in scene.findings:
-        title = each.title.removesuffix(".")
-        yield Text.assemble((f"{title}.", _STYLES.get(each.kind, "yellow")), f" {each.detail}")
+        yield Text.assemble((f"{each.title}.", _STYLES.get(each.kind, "yellow")), f" {each.detail}")
     if not scene.findings:
         yield Text("Nothing is wrong.", "green")
 

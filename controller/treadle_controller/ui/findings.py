@@ -11,6 +11,7 @@ _MOST_OF_A_KIND = 5
 _NAMED = 6
 _INCAST_SENDERS = 3
 _PAUSED_SHARE = 0.1
+_FULL_PERCENT = 75
 _LONG, _LONG_NS = {"bytes": 18_000, "packets": 12}, 10_000
 """A queue is long from a dozen full packets, or on a fast link from about a round trip's worth."""
 
@@ -42,7 +43,7 @@ def in_words(names: Iterable[str]) -> str:
 def _down(topology: Topology, scene: Scene) -> Iterator[Finding]:
     for link, reason in scene.down.items():
         title = f"{topology.label(2 * link, '-')} is out of use"
-        detail = f"The fabric routes around it: {reason}."
+        detail = f"Reason: {reason}."
         yield Finding(f"down {link}", "down", title, detail, [2 * link, 2 * link + 1])
 
 
@@ -66,12 +67,16 @@ def _congested(topology: Topology, scene: Scene) -> Iterator[Finding]:
     long.sort(key=lambda wire: (topology.leads_to_a_host(wire), scene.queues[wire]), reverse=True)
     for wire in long:
         flows = flows_behind(wire, scene.flows)
+        if len(flows) < 2 and wire not in scene.drops:
+            is_a_jobs_own_window = flows and not flows[0].destination
+            if is_a_jobs_own_window or scene.load[wire] < _FULL_PERCENT:
+                continue
         senders = list(dict.fromkeys(flow.source for flow in flows if flow.source))
         is_incast = len(senders) >= _INCAST_SENDERS and topology.leads_to_a_host(wire)
         title = f"{'Incast' if is_incast else 'Congestion'} at {topology.label(wire)}"
         depth, wait_ns = scene.queues[wire]
-        detail = f"Its queue holds {scene.depth_in_words(depth)}, or {format_duration(wait_ns)}"
-        detail += f", and dropped {scene.drops[wire]:,} packets." if wire in scene.drops else "."
+        detail = f"Up to {scene.depth_in_words(depth)} wait there for {format_duration(wait_ns)}"
+        detail += f", and it drops {scene.drops[wire]:,} packets." if wire in scene.drops else "."
         if flows:
             detail += f" Traffic from {in_words(f.source or f.kind for f in flows)} fills it"
             isolated = sum(flow.isolated for flow in flows)

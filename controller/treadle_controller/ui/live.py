@@ -151,7 +151,7 @@ def _flow(topology: Topology, name: FlowName, known: dict[int, Hop]) -> Flow:
 
 def _kind(name: FlowName) -> str:
     if name.kind != "ip":
-        return f"{name.kind} of {name.job}" if name.job else name.label
+        return f"{name.job}'s {name.kind}" if name.job else name.label
     if (name.protocol, name.destination_port) == (PROTOCOL_UDP, UDP_PORT_ROCE):
         return f"RoCE from port {name.source_port}"
     if protocol := {PROTOCOL_TCP: "TCP", PROTOCOL_UDP: "UDP"}.get(name.protocol):
@@ -180,8 +180,8 @@ def _alert(topology: Topology, alert: Alert) -> Finding:
     return Finding(
         f"alert {alert.id}",
         "alert",
-        alert.summary,
-        cause.summary,
+        alert.summary[:1].upper() + alert.summary[1:],
+        f"Likely cause: {cause.summary}.",
         list(_wires(topology, cause.link[:1] if cause.link else ())),
         [flow.label for flow in cause.flows],
         list(dict.fromkeys(hosts)),

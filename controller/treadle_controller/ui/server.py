@@ -7,6 +7,7 @@ name loopback, which keeps out a site that has pointed its own name at this mach
 
 import hmac
 import secrets
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -111,6 +112,7 @@ def serve_page(
         raise TreadleError(f"cannot use the certificate {certificate}: {error}") from None
     with tcp_listener(address) as listener, suppress(KeyboardInterrupt):
         host, port = listener.getsockname()[:2]
+        host = socket.gethostname() if ip_address(host).is_unspecified else host
         host = f"[{host}]" if ":" in host else host
         # A browser sends a link's fragment to no server, and so to no log.
         announce(f"{'https' if certificate else 'http'}://{host}:{port}/#token={token}")

@@ -13,7 +13,14 @@ from typer.testing import CliRunner
 from tests.lab.commands import Treadle
 from tests.unit.ui.support import MARKUP, fake_controller, incast, lossy_link_alert, roce
 from treadle_cli.main import app
-from treadle_controller.collector.views import Baseline, DropView, FlowShare, LinkView, Remedy
+from treadle_controller.collector.views import (
+    Baseline,
+    DropView,
+    FlowName,
+    FlowShare,
+    LinkView,
+    Remedy,
+)
 from treadle_core.errors import TreadleError
 
 
@@ -38,8 +45,9 @@ def test_top_names_an_incasts_senders_and_not_its_victim(controller):
     (finding,) = top()["findings"]
     assert finding["title"] == "Incast at leaf3:2 > h6"
     assert finding["hosts"] == ["h1", "h3", "h4"]
-    assert "200 kB, or 64 ms. Traffic from h1, h3 and h4 fills it, and is isolated." in treadle(
-        "top"
+    assert (
+        "200 kB wait there for 64 ms. Traffic from h1, h3 and h4 fills it, and is isolated."
+        in treadle("top")
     )
 
 
@@ -58,10 +66,23 @@ def test_with_no_isolation_the_heavy_flows_are_named(controller):
     assert (finding["title"], finding["hosts"]) == ("Congestion at leaf3:2 > h6", ["h1"])
 
 
+@pytest.mark.parametrize(
+    ("flow", "utilisation"),
+    [(FlowName("llm aggregation", "aggregation", job="llm"), 1), (roce("h1", "h6"), 0.3)],
+    ids=["a job's own window", "one flow's burst"],
+)
+def test_a_queue_for_which_nobody_competes_is_no_congestion(controller, flow, utilisation):
+    picture = controller[0]["telemetry"]
+    picture.links[0].utilisation = utilisation
+    picture.queues = [replace(picture.queues[0], queue="data", flows=[FlowShare(flow, 1)])]
+    assert top()["findings"] == []
+    assert top()["links"][0]["depth"] == 200_000
+
+
 def test_a_depth_in_packets_is_never_shown_as_bytes(controller):
     picture = controller[0]["telemetry"]
     picture.queues = [replace(picture.queues[0], unit="packets", peak_depth=40)]
-    assert "holds 40 packets" in treadle("top")
+    assert "Up to 40 packets" in treadle("top")
 
 
 def test_top_names_dead_and_lossy_links_pauses_and_drops(controller):

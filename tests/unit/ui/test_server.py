@@ -9,7 +9,6 @@ from contextlib import closing
 import httpx
 import pytest
 import trustme
-from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
 from tests.browser import serving
@@ -18,24 +17,29 @@ from tests.unit.ui.support import TOPOLOGY, fake_controller
 from treadle_cli.main import app
 from treadle_controller.ui.recording import Recording, write_recording
 from treadle_controller.ui.scene import Scene
-from treadle_controller.ui.server import create_app
 from treadle_core.errors import TreadleError
 
-ALLOWED = {"Authorization": "Bearer secret"}
+
+def recording_in(folder):
+    scenes = [Scene(n, TOPOLOGY.digest, [n] * 2 * len(TOPOLOGY.links)) for n in range(2)]
+    with (folder / "run").open("wb") as file:
+        write_recording(file, "run", "it ended", TOPOLOGY, scenes)
+    return folder / "run"
 
 
 @pytest.fixture
 def path(tmp_path):
-    scenes = [Scene(n, TOPOLOGY.digest, [n] * 2 * len(TOPOLOGY.links)) for n in range(2)]
-    with (tmp_path / "run").open("wb") as file:
-        write_recording(file, "run", "it ended", TOPOLOGY, scenes)
-    return tmp_path / "run"
+    return recording_in(tmp_path)
 
 
-@pytest.fixture
-def client(path):
-    with closing(Recording(path)) as recording:
-        yield TestClient(create_app(recording, "secret"), "http://127.0.0.1:7401")
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    """A client with no token, and the header that has the right one."""
+    path = recording_in(tmp_path_factory.mktemp("served"))
+    with serving(Treadle(path.parent), "--replay", path) as link:
+        site, token = link.split("#token=")
+        with httpx.Client(base_url=site, trust_env=False, timeout=60) as client:
+            yield client, {"Authorization": f"Bearer {token}"}
 
 
 def ui(*arguments):
@@ -48,10 +52,12 @@ def read_whole(path):
 
 
 @pytest.mark.parametrize("route", ["/api/source", "/api/scenes/1"])
-def test_the_data_needs_the_token_in_a_header(client, route):
-    assert client.get(route, headers=ALLOWED).status_code == 200
-    for headers in ({}, {"Authorization": "Bearer secre"}, {"Authorization": b"Bearer \xe9"}):
-        assert client.get(f"{route}?token=secret", headers=headers).status_code == 401
+def test_the_data_needs_the_token_in_a_header(served, route):
+    client, allowed = served
+    assert client.get(route, headers=allowed).status_code == 200
+    right = allowed["Authorization"]
+    for headers in ({}, {"Authorization": right[:-1]}, {"Authorization": b"Bearer \xe9"}):
+        assert client.get(f"{route}?token={right[7:]}", headers=headers).status_code == 401
 
 
 @pytest.mark.parametrize(
@@ -63,21 +69,23 @@ def test_the_data_needs_the_token_in_a_header(client, route):
         ({"Host": "127.0.0.1.example"}, 403),
         ({"Host": "[::1"}, 403),
         ({"Origin": "http://other.example"}, 403),
-        ({"Origin": "http://127.0.0.1:7402"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
         ({"Origin": "null"}, 403),
     ],
 )
-def test_only_the_pages_own_site_is_answered(client, headers, status):
+def test_only_the_pages_own_site_is_answered(served, headers, status):
+    client, allowed = served
     for route in ("/", "/api/source"):
-        answer = client.get(route, headers=ALLOWED | headers)
+        answer = client.get(route, headers=allowed | headers)
         assert answer.status_code == status
         assert answer.headers["Content-Security-Policy"].startswith("default-src 'none'")
 
 
-def test_nothing_is_served_but_the_page_and_its_scenes(client):
+def test_nothing_is_served_but_the_page_and_its_scenes(served):
+    client, allowed = served
     for route in ("/%2e%2e/server.py", "/openapi.json", "/api/scenes/2", "/api/scenes/-1"):
-        assert client.get(route, headers=ALLOWED).status_code == 404
-    assert client.post("/api/source", headers=ALLOWED).status_code == 405
+        assert client.get(route, headers=allowed).status_code == 404
+    assert client.post("/api/source", headers=allowed).status_code == 405
 
 
 @pytest.mark.parametrize(
@@ -111,7 +119,9 @@ def test_over_tls_the_link_has_a_token_that_is_not_the_operators(path, tmp_path)
         assert site.startswith("https://127.0.0.1:")
         for shown, status in ((token, 200), (user.environment["TREADLE_TOKEN"], 401)):
             headers = {"Authorization": f"Bearer {shown}", "Host": "fabric.example"}
-            answer = httpx.get(f"{site}api/source", headers=headers, verify=trust, trust_env=False)
+            answer = httpx.get(
+                f"{site}api/source", headers=headers, verify=trust, trust_env=False, timeout=60
+            )
             assert answer.status_code == status
 
 
@@ -152,3 +162,12 @@ def test_a_damaged_file_is_read_right_or_refused_by_name(path):
             refusals.append(str(error))
     assert len(refusals) > len(whole) / 4
     assert all(str(path) in refusal for refusal in refusals)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("absent", "cannot read"), ("scenario.yaml", "is no recording")]
+)
+def test_a_file_that_is_no_recording_is_refused(tmp_path, name, message):
+    (tmp_path / "scenario.yaml").write_text("traffic: []")
+    with pytest.raises(TreadleError, match=message):
+        ui("--replay", tmp_path / name)

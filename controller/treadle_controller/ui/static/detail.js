@@ -107,13 +107,14 @@ function wireCard(fabric, scene, wire, hop = {}) {
     [depth, wait] = scene.queues[wire] ?? [];
   const queue =
     depth && `${format.depth(depth, scene.queue_unit)} queued, ${format.duration(wait)}`;
+  const down = scene.down[wire >> 1];
   const lines = [
     ["note", `${load}% of ${format.rate(fabric.wires[wire].rate)}`],
     ["note", queue || "no queue"],
     ["note", hop.latency_ns > 0 && `this flow waited ${format.duration(hop.latency_ns)}`],
     ["isolating", hop.isolated && "isolated here"],
-    ["broken", wire >> 1 in scene.down && `out of use: ${scene.down[wire >> 1]}`],
-    ["broken", wire in scene.loss && `loses ${format.percent(scene.loss[wire])}`],
+    ["broken", down && `out of use: ${down}`],
+    ["broken", !down && wire in scene.loss && `loses ${format.percent(scene.loss[wire])}`],
     ["broken", wire in scene.drops && `dropped ${format.count(scene.drops[wire], "packet")}`],
     ["queued", wire in scene.paused && `paused ${format.percent(scene.paused[wire])} of the time`],
     [

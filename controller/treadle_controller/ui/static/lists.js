@@ -7,7 +7,7 @@ import { choosing, isChosen } from "./selection.js";
 const MOST_ROWS = 100;
 
 export const flowTitle = (flow) =>
-  flow.destination ? `${flow.source} → ${flow.destination}` : flow.source || "Job";
+  flow.source ? `${flow.source} → ${flow.destination || "members"}` : "All ranks";
 
 // A path's hops add up. A tree's lie side by side, so its slowest counts.
 export function latencyOf(flow) {
@@ -80,11 +80,11 @@ export function flowList(scene, selection, focus) {
       html("strong", {}, flowTitle(flow)),
       html("span", { class: "note" }, flow.kind),
       flow.isolated && html("span", { class: "badge isolating" }, "isolated"),
-      html("span", { class: "figure" }, figure),
+      html("span", { class: "figure", title: flow.rate_bps === null && "Latency" }, figure),
     );
   };
   const isolated = flows.filter((flow) => flow.isolated).length;
-  const note = `${format.number(flows.length)}${focus.flows ? " in the selection" : ""}, ${format.number(isolated)} isolated`;
+  const note = `${isolated} of ${flows.length} isolated${focus.flows ? ", in the selection" : ""}`;
   return section("Flows", note, flows, draw, "No flow has been seen here.");
 }
 

@@ -27,8 +27,7 @@ export class FabricMap {
       svg("g", { class: "reach" }, reach),
       svg("g", { class: "wires" }, this.wires),
       svg("path", { class: "dividers", d: layout.dividers }),
-      this.queues,
-      this.route,
+      ...(this.isGrid ? [this.queues, this.route] : [this.route, this.queues]),
       svg("g", { class: "nodes" }, drawBoxes(layout.boxes), layout.captions.map(drawCaption)),
       this.marks,
     );
