@@ -21,6 +21,7 @@ class Event(enum.IntEnum):
     QUEUE_DROP = 4
     PAUSE = 5
     RESUME = 6
+    RECEIVE_DROP = 7
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,16 +99,18 @@ static u32 receive(tsw_live *live, tsw_interface *interface) {
     u64 now_ns = 0;
     for (tsw_frame frame; count < BURST && interface_peek(interface, live->spill, &frame); count++) {
         if (count == 0) now_ns = tsw_live_now_ns(live);
+        /* P4 hears of a gap before it sees the frame that follows it. */
+        if (interface->losing)
+            tsw_traffic_overflow(live->traffic, interface->port, interface_take_losses(interface),
+                                 now_ns);
         if (!frame.data) {
-            tsw_count(live->sw, TSW_DROP_RECEIVE_OVERFLOW);
+            tsw_traffic_overflow(live->traffic, interface->port, 1, now_ns);
         } else {
             if (interface->capture_in) capture_write(interface->capture_in, &frame);
             tsw_traffic_receive(live->traffic, interface->port, frame.data, frame.size, now_ns);
         }
         interface_release(interface);
     }
-    if (interface->losing)
-        live->sw->reasons[TSW_DROP_RECEIVE_OVERFLOW] += interface_take_losses(interface);
     return count;
 }
 

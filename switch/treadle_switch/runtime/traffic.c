@@ -31,7 +31,7 @@ static bool wants(const tsw_traffic *traffic, tsw_event_kind kind) {
 static void raise_event(tsw_traffic *traffic, tsw_event event) {
     if (!wants(traffic, event.kind) || !traffic->sw->active) return;
     u8 bytes[TSW_MAX_EVENT_FRAME];
-    event.sequence = traffic->sequences[event.kind]++;
+    if (event.kind != TSW_EVENT_RECEIVE_DROP) event.sequence = traffic->sequences[event.kind]++;
     tsw_frame frame = {.data = bytes, .size = tsw_event_frame(traffic->sw, &event, bytes)};
     tsw_ingress(traffic->sw, traffic->options.event_port, &frame, traffic->now_ns);
 }
@@ -204,6 +204,14 @@ void tsw_traffic_receive(tsw_traffic *traffic, u16 number, const u8 *data, u32 s
     else
         tsw_ingress(traffic->sw, number, &(tsw_frame){.data = data, .size = size}, now_ns);
     if (traffic->busy || traffic->dropped) tsw_traffic_advance(traffic, now_ns);
+}
+
+void tsw_traffic_overflow(tsw_traffic *traffic, u16 port, u32 frames, u64 now_ns) {
+    if (!frames) return;
+    traffic->sw->reasons[TSW_DROP_RECEIVE_OVERFLOW] += frames;
+    tsw_traffic_advance(traffic, now_ns);
+    raise_event(traffic,
+                (tsw_event){.kind = TSW_EVENT_RECEIVE_DROP, .port = port, .sequence = frames});
 }
 
 bool tsw_traffic_step(tsw_traffic *traffic, u16 number, u64 now_ns) {

@@ -36,6 +36,9 @@ void tsw_traffic_flush(tsw_traffic *traffic);
 void tsw_traffic_receive(tsw_traffic *traffic, uint16_t port, const uint8_t *data, uint32_t size,
                          uint64_t now_ns);
 
+/* Counts frames that came to a port, and found no room there. */
+void tsw_traffic_overflow(tsw_traffic *traffic, uint16_t port, uint32_t frames, uint64_t now_ns);
+
 /* Does everything that is due by `now_ns`. Returns when more will be, or UINT64_MAX. */
 uint64_t tsw_traffic_advance(tsw_traffic *traffic, uint64_t now_ns);
 

@@ -64,7 +64,8 @@ typedef enum {
     TSW_EVENT_PORT_UP,
     TSW_EVENT_QUEUE_DROP,
     TSW_EVENT_PAUSE,
-    TSW_EVENT_RESUME
+    TSW_EVENT_RESUME,
+    TSW_EVENT_RECEIVE_DROP /* its sequence is how many frames found no room */
 } tsw_event_kind;
 
 typedef struct {
