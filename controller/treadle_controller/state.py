@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 
 from treadle_controller.entries import Entry
 from treadle_controller.fabric import Fabric, Link, Port
 from treadle_core.jobs import Grant, Job
 from treadle_core.profiles import Profile
 from treadle_core.wire import telemetry as wire
+from treadle_core.wire.base import FABRIC_MAC
+
+REPORT_NETWORK = IPv4Address("198.18.0.0")
+"""A switch's reports come from this plus its id. The block is for benchmarks (RFC 2544)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,23 @@ class Watch:
     deliver: bool = False
     """Leave the stack for the receiving NIC, and send no report."""
     max_hops: int = 8
+    changes_only: bool = False
+    """Report a flow when its path or a hop's latency changes, and else once a period."""
+    job: int | None = None
+    """Watch this job's multicast and aggregation instead. No other field then applies."""
+    limit_bps: int | None = None
+    """Add no INT, but hold the matching packets to this rate at their first leaf."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listener:
+    """A collector, and the way to it. With no `port`, reports go by the CPU port."""
+
+    port: int | None = None
+    address: IPv4Address = REPORT_NETWORK
+    mac: int = FABRIC_MAC
+    period_ns: int | None = None
+    """In place of the fabric file's `telemetry.period`."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +64,8 @@ class State:
     jobs: tuple[Job, ...] = ()
     watches: tuple[Watch, ...] = ()
     """The first that matches a packet applies."""
+    listener: Listener | None = None
+    """Without one, the switches report no queue or drop, and watch only what they are told to."""
 
     @property
     def topology(self) -> tuple[Fabric, frozenset[Link], frozenset[str]]:
@@ -52,6 +76,11 @@ class State:
     def probe_period_ns(self) -> int:
         """The time between probes on each link."""
         return self.fabric.spec.controller.probe_period or self.profile.probe_period_ns
+
+    @property
+    def telemetry_period_ns(self) -> int:
+        """The time between one picture of the fabric and the next."""
+        return (self.listener and self.listener.period_ns) or self.fabric.spec.telemetry.period
 
     def usable(self, port: Port) -> bool:
         """Tell whether traffic may leave by this port."""

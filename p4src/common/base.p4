@@ -47,6 +47,7 @@ enum bit<8> DropReason {
     TTL_EXPIRED      = 6,
     NO_ROUTE         = 7,
     QUEUE_FULL       = 8,
+    LIMITED          = 9,  // over the rate that a remedy allows its flow
 
     // Multicast.
     NOT_IN_JOB    = 16,

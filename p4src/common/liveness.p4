@@ -4,6 +4,7 @@
  *   event:        Ethernet | event
  *   probe:        Ethernet | event | probe
  *   link report:  Ethernet | event | link_report
+ *   loss report:  Ethernet | event | loss_report
  */
 #ifndef TREADLE_COMMON_LIVENESS_P4
 #define TREADLE_COMMON_LIVENESS_P4
@@ -22,12 +23,14 @@ enum bit<8> EventKind {
     QUEUE_DROP  = 4,
     PAUSE       = 5,
     RESUME      = 6,
+    RECEIVE_DROP = 7,  // `sequence` frames crossed the link, and found no room at the port
     // From a neighbour.
     PROBE       = 16,
     // From and to the controller.
     SEED        = 17,  // a tick that recirculates, for targets with no packet generator
     LINK_QUERY  = 18,
-    LINK_REPORT = 19
+    LINK_REPORT = 19,
+    LOSS_REPORT = 20
 }
 
 header event_h {
@@ -47,6 +50,13 @@ header probe_h {
 header link_report_h {
     port_set_t no_carrier;
     port_set_t silent;  // in either direction
+}
+
+// The frames of one direction of a link, up to one probe. Each count is modulo 2^32.
+header loss_report_h {
+    bit<32> sent;
+    bit<32> received;
+    bit<32> discarded;
 }
 
 #endif

@@ -30,6 +30,13 @@ const bit<16> INT_DOMAIN              = 0x5452;
 const bit<16> INT_DOMAIN_LOAD         = 0x8000;  // an instruction
 const bit<16> INT_DOMAIN_FLAG_DELIVER = 0x8000;
 
+// Report only changes. The flags' low bits then hold a signature of the hops so far.
+@noWarn("unused") const bit<16> INT_DOMAIN_FLAG_CHANGES = 0x4000;
+
+@noWarn("unused") const bit<16> REPORT_DROP              = 0x0001;  // a metadata bit
+@noWarn("unused") const bit<16> REPORT_NO_PORT           = 0xFFFF;
+@noWarn("unused") const bit<16> REPORT_STATUS_SAME_STACK = 1;  // no report of the stack goes before
+
 const int INT_MAX_STACK_WORDS = 96;
 
 header int_shim_h {
@@ -92,6 +99,15 @@ header report_hop_h {
     bit<8>  queue;
     bit<24> depth;
     bit<64> ingress_time;
+}
+
+// The metadata that INT_PORTS | REPORT_DROP select.
+header report_drop_h {
+    bit<16>    ingress_port;
+    bit<16>    egress_port;
+    bit<8>     queue;
+    DropReason reason;
+    bit<16>    padding;
 }
 
 #endif

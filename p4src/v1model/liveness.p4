@@ -8,6 +8,7 @@
 #ifndef TREADLE_LIVENESS_P4
 #define TREADLE_LIVENESS_P4
 
+#include "losses.p4"
 #include "packet.p4"
 
 #define PORT_BIT(port) ((port_set_t)1 << (bit<8>)(port))
@@ -22,6 +23,7 @@ control LivenessIngress(inout headers_t hdr, inout metadata_t meta,
     @name(".heard_ports")  register<port_set_t>(1) heard_ports;  // in this period
     @name(".quiet_ports")  register<port_set_t>(1) quiet_ports;  // unheard in the last period
     @name(".current_seed") register<bit<32>>(1) current_seed;
+    @name(".pauses")       counter(512, CounterType.packets) pauses;
 
     port_set_t probed = 0;
     port_set_t no_carrier;
@@ -97,6 +99,10 @@ control LivenessIngress(inout headers_t hdr, inout metadata_t meta,
             no_carrier = no_carrier & ~PORT_BIT(hdr.event.port);
         } else if (kind == EventKind.QUEUE_DROP) {
             meta.drop_reason = DropReason.QUEUE_FULL;
+        } else if (kind == EventKind.RECEIVE_DROP) {
+            Discards.apply(hdr);
+        } else if (kind == EventKind.PAUSE) {
+            pauses.count((bit<32>)hdr.event.port[8:0]);
         }
 
         no_carrier_ports.write(0, no_carrier);
@@ -106,6 +112,8 @@ control LivenessIngress(inout headers_t hdr, inout metadata_t meta,
         if (kind == EventKind.LINK_QUERY || no_carrier != had_no_carrier
                 || (silent | deaf) != was_cut_off) {
             clone(CloneType.I2E, SESSION_CPU);
+        } else if (kind == EventKind.PROBE) {
+            Losses.apply(hdr, meta, standard);
         }
     }
 }
@@ -140,7 +148,9 @@ control LivenessEgress(inout headers_t hdr, inout metadata_t meta,
 
     apply {
         silent_ports.read(silent, 0);
-        if (standard.egress_port == PORT_CPU) {
+        if (meta.loss_port != 0) {
+            LossReport.apply(hdr, meta);
+        } else if (standard.egress_port == PORT_CPU) {
             become_link_report();
         } else if (standard.egress_port == PORT_PACER) {
             recirculate_preserving_field_list(KEEP_NOTHING);

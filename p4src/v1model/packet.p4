@@ -27,10 +27,16 @@ const bit<8> KEEP_NOTHING = 0;
 const bit<8> KEEP_REPORT  = 1;
 const bit<8> KEEP_NOTICE  = 2;
 const bit<8> KEEP_TIME    = 3;
+const bit<8> KEEP_LOSS    = 4;
 
 // Values of standard_metadata.instance_type.
-const bit<32> INSTANCE_INGRESS_CLONE = 1;
-const bit<32> INSTANCE_RECIRCULATED  = 4;
+const bit<32> INSTANCE_RECIRCULATED = 4;
+
+// Which of a watched flow's packets are reported.
+enum bit<2> Watch { NONE = 0, EVERY = 1, CHANGES = 2 }
+
+// What a clone for SESSION_REPORTS is to become.
+enum bit<2> ReportKind { STACK = 0, HOP = 1, DROP = 2 }
 
 header ipv4_options_h { varbit<320> data; }
 header int_stack_h    { varbit<(32 * INT_MAX_STACK_WORDS)> data; }
@@ -50,6 +56,7 @@ struct headers_t {
     report_group_h report_group;
     report_h       report;
     report_hop_h   report_hop;
+    report_drop_h  report_drop;
     int_long_h     report_time;
 
     ethernet_h     ethernet;
@@ -58,6 +65,7 @@ struct headers_t {
     event_h        event;
     probe_h        probe;
     link_report_h  link_report;
+    loss_report_h  loss_report;
 
     arp_h          arp;
 
@@ -142,8 +150,21 @@ struct metadata_t {
     @field_list(KEEP_NOTICE) bit<32> notice_value;
     @field_list(KEEP_TIME)   bit<32> notice_time;  // recirculation clears the timestamps
 
-    @field_list(KEEP_REPORT) port_t  report_ingress_port;
-    @field_list(KEEP_REPORT) port_t  report_egress_port;
+    Watch      watch;
+    bool       is_sink;
+    bool       stack_reported;
+
+    @field_list(KEEP_LOSS) port_t  loss_port;
+    @field_list(KEEP_LOSS) bit<32> loss_received;
+    @field_list(KEEP_LOSS) bit<32> loss_discarded;
+
+    @field_list(KEEP_REPORT) bit<2>  report_kind;
+    @field_list(KEEP_REPORT) bit<1>  report_tracked;
+    @field_list(KEEP_REPORT) bit<1>  report_congested;
+    @field_list(KEEP_REPORT) bit<1>  report_same_stack;
+    @field_list(KEEP_REPORT) bit<8>  report_reason;
+    @field_list(KEEP_REPORT) bit<16> report_ingress_port;
+    @field_list(KEEP_REPORT) bit<16> report_egress_port;
     @field_list(KEEP_REPORT) bit<32> report_latency;
     @field_list(KEEP_REPORT) queue_t report_queue;
     @field_list(KEEP_REPORT) bit<19> report_depth;

@@ -5,6 +5,7 @@
 #ifndef TREADLE_PORTS_P4
 #define TREADLE_PORTS_P4
 
+#include "losses.p4"
 #include "packet.p4"
 
 control IngressPort(inout headers_t hdr, inout metadata_t meta,
@@ -29,7 +30,11 @@ control IngressPort(inout headers_t hdr, inout metadata_t meta,
 
     apply {
         standard.priority = QUEUE_DATA;
-        if (!ingress_ports.apply().hit && standard.instance_type != INSTANCE_RECIRCULATED) {
+        bool is_known = ingress_ports.apply().hit;
+        if (meta.in_role == Role.SWITCH) {
+            Arrivals.apply(standard);
+        }
+        if (!is_known && standard.instance_type != INSTANCE_RECIRCULATED) {
             meta.drop_reason = DropReason.UNKNOWN_PORT;
         } else if (standard.parser_error != error.NoError || standard.checksum_error == 1) {
             meta.drop_reason = DropReason.MALFORMED;
@@ -101,6 +106,18 @@ control Drop(in metadata_t meta, inout standard_metadata_t standard) {
             drops.count((bit<32>)(bit<8>)meta.drop_reason);
             mark_to_drop(standard);
             exit;
+        }
+    }
+}
+
+// Drops the copies that egress has no use for. The port's own counter has counted them already.
+control Pruning(in metadata_t meta, inout standard_metadata_t standard) {
+    @name(".pruned_copies") counter(512, CounterType.packets_and_bytes) pruned_copies;
+
+    apply {
+        if (meta.drop_reason != DropReason.NONE) {
+            pruned_copies.count((bit<32>)standard.egress_port);
+            Drop.apply(meta, standard);
         }
     }
 }

@@ -35,9 +35,11 @@ control Reports(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         hdr.report_group = { version = 2, hardware_id = 0, sequence = sequence, node = meta.node };
         hdr.report = {
             type = 1 /* INT */, inner_type = 3 /* Ethernet */, words = (bit<8>)(report_bytes >> 2),
-            metadata_words = (bit<8>)(metadata_bytes >> 2), dropped = 0, congested = 0,
-            tracked = 1, intermediate = 0, reserved = 0, metadata_bits = metadata_bits,
-            domain = 0, domain_bits = 0, domain_status = 0
+            metadata_words = (bit<8>)(metadata_bytes >> 2),
+            dropped = (bit<1>)(meta.report_kind == (bit<2>)ReportKind.DROP),
+            congested = meta.report_congested, tracked = meta.report_tracked, intermediate = 0,
+            reserved = 0, metadata_bits = metadata_bits, domain = INT_DOMAIN, domain_bits = 0,
+            domain_status = meta.report_same_stack == 1 ? REPORT_STATUS_SAME_STACK : 0
         };
         truncate((bit<32>)(14 + 20 + udp_bytes) + (hdr.packet_in.isValid() ? 32w2 : 0));
     }
@@ -53,28 +55,61 @@ control Reports(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         default_action = discard_report();
     }
 
+    action describe_hop() {
+        metadata_bits = INT_PORTS | INT_LATENCY | INT_QUEUE | INT_INGRESS_TIME;
+        metadata_bytes = 20;
+        hdr.report_hop = {
+            ingress_port = meta.report_ingress_port,
+            egress_port = meta.report_egress_port,
+            latency = meta.report_latency,
+            queue = (bit<8>)meta.report_queue,
+            depth = (bit<24>)meta.report_depth,
+            ingress_time = (bit<64>)meta.report_ingress_time
+        };
+    }
+
+    action describe_drop() {
+        metadata_bits = INT_PORTS | REPORT_DROP;
+        metadata_bytes = 8;
+        hdr.report_drop = {
+            ingress_port = meta.report_ingress_port,
+            egress_port = meta.report_egress_port,
+            queue = (bit<8>)meta.report_queue,
+            reason = (DropReason)meta.report_reason,
+            padding = 0
+        };
+    }
+
     apply {
+        bit<32> frame_bytes = standard.packet_length;
         // Room for Ethernet, IPv4 with options, and RoCE's headers or TCP's.
         inner_bytes = 14 + 60 + 22;
-        if (standard.instance_type == INSTANCE_INGRESS_CLONE) {
+        if (hdr.int_shim.isValid() && hdr.int_shim.words <= 3 + INT_MAX_STACK_WORDS) {
             inner_bytes = inner_bytes + 12 + ((bit<16>)hdr.int_shim.words << 2);
+        }
+        if (hdr.packet_out.isValid()) {
+            hdr.packet_out.setInvalid();
+            frame_bytes = frame_bytes - 2;
+        }
+
+        if (meta.report_kind == (bit<2>)ReportKind.STACK) {
             metadata_bits = INT_INGRESS_TIME;
             metadata_bytes = 8;
             hdr.report_time = { (bit<64>)meta.report_ingress_time };
+        } else if (meta.report_kind == (bit<2>)ReportKind.HOP) {
+            describe_hop();
         } else {
-            metadata_bits = INT_PORTS | INT_LATENCY | INT_QUEUE | INT_INGRESS_TIME;
-            metadata_bytes = 20;
-            hdr.report_hop = {
-                ingress_port = (bit<16>)meta.report_ingress_port,
-                egress_port = (bit<16>)meta.report_egress_port,
-                latency = meta.report_latency,
-                queue = (bit<8>)meta.report_queue,
-                depth = (bit<24>)meta.report_depth,
-                ingress_time = (bit<64>)meta.report_ingress_time
-            };
+            describe_drop();
+            if (meta.report_reason == (bit<8>)DropReason.QUEUE_FULL) {
+                // The dropped frame's start is the event's payload.
+                hdr.ethernet.setInvalid();
+                hdr.event.setInvalid();
+                frame_bytes = frame_bytes - 22;
+                inner_bytes = 128;
+            }
         }
-        if (standard.packet_length < (bit<32>)inner_bytes) {
-            inner_bytes = (bit<16>)standard.packet_length & ~16w3;
+        if (frame_bytes < (bit<32>)inner_bytes) {
+            inner_bytes = (bit<16>)frame_bytes & ~16w3;
         }
         reporting.apply();
     }

@@ -1,9 +1,9 @@
 /*
  * In-band telemetry. The first leaf adds INT to the flows on its watchlist, each switch pushes its
- * hop, and the last leaf restores the packet and reports.
+ * hop, and the last leaf restores the packet.
  *
- * The sink sends two reports with one ingress time, which the collector joins. A clone from
- * ingress still has the stack; only a clone from egress knows the last queue.
+ *   report_triggers.p4   which packets are reported
+ *   reports.p4           the reports themselves
  */
 #ifndef TREADLE_TELEMETRY_P4
 #define TREADLE_TELEMETRY_P4
@@ -16,6 +16,8 @@ const bit<16> INT_FIXED_BYTES = 24;  // UDP, shim and INT-MD
 
 control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
                          inout standard_metadata_t standard, in bool last_hop) {
+    @name(".limit_times") register<bit<48>>(256) limit_times;  // when each flow's debt is paid
+
     bit<16> skip_below = 0;
 
     // `skip` of every 65,536 packets go unwatched.
@@ -31,6 +33,18 @@ control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
         };
     }
 
+    // The generic cell rate algorithm. It shares the watchlist, so other flows pay no lookup.
+    @name(".limit")
+    action limit(bit<8> slot, bit<32> time_per_kib, bit<48> burst_time) {
+        bit<48> now = standard.ingress_global_timestamp;
+        bit<48> paid;
+        limit_times.read(paid, (bit<32>)slot);
+        bit<48> debt = paid - now > burst_time << 1 ? 0 : paid - now;
+        bit<48> cost = ((bit<48>)standard.packet_length * (bit<48>)time_per_kib) >> 10;
+        meta.drop_reason = debt > burst_time ? DropReason.LIMITED : meta.drop_reason;
+        limit_times.write((bit<32>)slot, now + debt + (debt > burst_time ? 0 : cost));
+    }
+
     @name(".watchlist")
     table watchlist {
         key = {
@@ -41,7 +55,7 @@ control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
             hdr.transport.source_port      : ternary @name("source_port");
             hdr.transport.destination_port : ternary @name("destination_port");
         }
-        actions = { watch; @defaultonly NoAction; }
+        actions = { watch; limit; @defaultonly NoAction; }
         const default_action = NoAction();
         size = 512;
     }
@@ -64,20 +78,55 @@ control TelemetryIngress(inout headers_t hdr, inout metadata_t meta,
         if (meta.in_role == Role.HOST) {
             if (hdr.int_udp.isValid()) {
                 meta.drop_reason = DropReason.FORGED;
-            } else if (hdr.transport.isValid() && watchlist.apply().hit) {
-                bit<16> draw = 0;
-                if (skip_below != 0) {
-                    random(draw, 0, 0xFFFF);
-                }
-                if (draw >= skip_below) {
-                    add_int();
-                } else {
-                    hdr.int_md.setInvalid();
+            } else if (hdr.transport.isValid()) {
+                switch (watchlist.apply().action_run) {
+                    watch: {
+                        bit<16> draw = 0;
+                        if (skip_below != 0) {
+                            random(draw, 0, 0xFFFF);
+                        }
+                        if (draw >= skip_below) {
+                            add_int();
+                        } else {
+                            hdr.int_md.setInvalid();
+                        }
+                    }
                 }
             }
-        } else if (last_hop && hdr.int_md.isValid() && !INT_IS_FOR_THE_NIC) {
-            meta.report_ingress_time = standard.ingress_global_timestamp;
-            clone_preserving_field_list(CloneType.I2E, SESSION_REPORTS, KEEP_REPORT);
+        }
+        if (hdr.int_md.isValid() && !INT_IS_FOR_THE_NIC) {
+            meta.watch = hdr.int_md.domain_flags & INT_DOMAIN_FLAG_CHANGES != 0 ? Watch.CHANGES
+                                                                                : Watch.EVERY;
+            meta.is_sink = last_hop;
+        }
+    }
+}
+
+// Multicast and aggregation packets take no stack: copies would share one, and sums would merge
+// many. Each switch reports its own hop instead, as in INT-XD.
+control WatchedJobs(in headers_t hdr, inout metadata_t meta) {
+    bit<16> job;
+
+    @name(".watch_job")
+    action watch_job() {
+        meta.watch = Watch.CHANGES;
+    }
+
+    @name(".watched_jobs")
+    table watched_jobs {
+        key = { job : exact @name("job"); }
+        actions = { watch_job; NoAction; }
+        default_action = NoAction();
+        size = 4096;
+    }
+
+    apply {
+        job = hdr.bier.isValid() ? (bit<16>)hdr.bier.job : hdr.aggregation.job;
+        if (!hdr.multicast_feedback.isValid()) {
+            watched_jobs.apply();
+        }
+        if (meta.watch != Watch.NONE && !meta.is_flow) {
+            meta.flow_hash = job ++ (bit<16>)hdr.aggregation.stripe;
         }
     }
 }
@@ -135,8 +184,7 @@ control TelemetryTransit(inout headers_t hdr, in metadata_t meta, in standard_me
     }
 }
 
-control TelemetryEgress(inout headers_t hdr, inout metadata_t meta,
-                        inout standard_metadata_t standard) {
+control TelemetryEgress(inout headers_t hdr, in metadata_t meta, in standard_metadata_t standard) {
     action remove_int() {
         hdr.ipv4.protocol = hdr.int_shim.protocol;
         hdr.ipv4.total_length = hdr.ipv4.total_length - 12 - ((bit<16>)hdr.int_shim.words << 2);
@@ -146,21 +194,9 @@ control TelemetryEgress(inout headers_t hdr, inout metadata_t meta,
         hdr.int_stack.setInvalid();
     }
 
-    action report_this_hop() {
-        meta.report_ingress_port = standard.ingress_port;
-        meta.report_egress_port = standard.egress_port;
-        meta.report_latency =
-            (bit<32>)(standard.egress_global_timestamp - standard.ingress_global_timestamp);
-        meta.report_queue = standard.priority;
-        meta.report_depth = standard.deq_qdepth;
-        meta.report_ingress_time = standard.ingress_global_timestamp;
-        clone_preserving_field_list(CloneType.E2E, SESSION_REPORTS, KEEP_REPORT);
-    }
-
     apply {
         if (meta.out_role == Role.HOST && !INT_IS_FOR_THE_NIC) {
             remove_int();
-            report_this_hop();
         } else {
             TelemetryTransit.apply(hdr, meta, standard);
         }

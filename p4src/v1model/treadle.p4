@@ -15,6 +15,7 @@
 #include "multicast.p4"
 #include "parser.p4"
 #include "ports.p4"
+#include "report_triggers.p4"
 #include "reports.p4"
 #include "routing.p4"
 #include "telemetry.p4"
@@ -46,7 +47,13 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
         if (meta.is_flow || hdr.isolation.isValid()) {
             CongestionIngress.apply(hdr, meta, standard);
         }
-        Drop.apply(meta, standard);
+        if (hdr.bier.isValid() || hdr.aggregation.isValid()) {
+            WatchedJobs.apply(hdr, meta);
+        }
+        if (meta.drop_reason != DropReason.NONE || meta.watch != Watch.NONE) {
+            IngressTriggers.apply(hdr, meta, standard);
+            Drop.apply(meta, standard);
+        }
     }
 }
 
@@ -64,8 +71,8 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
         }
         if (hdr.bier.isValid() && meta.multicast.tier != 0) {
             MulticastEgress.apply(hdr, meta, standard);
+            Pruning.apply(meta, standard);
         }
-        Drop.apply(meta, standard);
         Departures.apply(meta, standard);
         if (hdr.int_md.isValid()) {
             TelemetryEgress.apply(hdr, meta, standard);
@@ -75,6 +82,9 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
         CongestionEgress.apply(hdr, meta, standard);
         if (meta.marked && hdr.multicast.isValid()) {
             hdr.multicast.marked = 1;
+        }
+        if (meta.watch != Watch.NONE || standard.deq_qdepth != 0) {
+            EgressTriggers.apply(hdr, meta, standard);
         }
     }
 }

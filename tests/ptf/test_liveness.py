@@ -1,14 +1,17 @@
 import pytest
 
 from tests.ptf.packets import FABRIC
-from treadle_controller.entries import group
+from tests.waiting import eventually
+from treadle_controller.entries import default, group
 from treadle_controller.fabric import End
 from treadle_controller.lldp import lldp_frame, read_lldp
 from treadle_controller.mechanisms.liveness import (
     GROUP_PROBES,
     LinkReport,
+    LossReport,
     event_frame,
     read_link_report,
+    read_loss_report,
 )
 from treadle_core.wire.base import ETHERNET, DropReason
 from treadle_core.wire.liveness import ETHERTYPE_EVENT, EVENT, PROBE, EventKind
@@ -22,13 +25,13 @@ def leaf(make_switch):
     return leaf
 
 
-def probe(hears_you=1):
+def probe(hears_you=1, sent=0):
     header = ETHERNET.pack(ether_type=ETHERTYPE_EVENT) + EVENT.pack(kind=EventKind.PROBE)
-    return (header + PROBE.pack(hears_you=hears_you)).ljust(60, b"\0")
+    return (header + PROBE.pack(hears_you=hears_you, sent_packets=sent)).ljust(60, b"\0")
 
 
-def hear(leaf, peer, hears_you=1):
-    leaf.expect_drop(peer, probe(hears_you), DropReason.ABSORBED)
+def hear(leaf, peer, hears_you=1, sent=0):
+    leaf.expect_drop(peer, probe(hears_you, sent), DropReason.ABSORBED)
 
 
 def tick(leaf):
@@ -52,7 +55,7 @@ def test_a_tick_probes_the_switches_and_no_host(leaf):
 def test_a_link_is_silent_after_two_periods_and_back_with_one_probe(leaf):
     hear(leaf, "spine2")
     assert tick(leaf)["spine1"]["hears_you"]
-    hear(leaf, "spine2")
+    hear(leaf, "spine2", sent=1)
     sent = tick(leaf)
     assert (sent["spine1"]["hears_you"], sent["spine2"]["hears_you"]) == (0, 1)
     assert report(leaf) == LinkReport(0, 1 << leaf.port("spine1"))
@@ -63,6 +66,29 @@ def test_a_link_is_silent_after_two_periods_and_back_with_one_probe(leaf):
 def test_a_link_that_works_only_inwards_is_dead_too(leaf):
     hear(leaf, "spine1", hears_you=0)
     assert report(leaf) == LinkReport(0, 1 << leaf.port("spine1"))
+
+
+def test_a_port_reports_its_counts_only_when_more_frames_are_missing(leaf):
+    leaf.install(extra=[default("loss_reporting", "report_losses", period=1)])
+    port = leaf.port("spine1")
+    hear(leaf, "spine1", sent=0)
+    leaf.expect_drop("spine1", bytes(60), DropReason.UNKNOWN_PROTOCOL)
+    hear(leaf, "spine1", sent=2)
+    hear(leaf, "spine1", sent=5)
+    assert read_loss_report(leaf.packet_in()[1]) == LossReport(port, 5, 3, 0)
+    hear(leaf, "spine1", sent=6)
+    absorbed = leaf.drops()[DropReason.ABSORBED]
+    leaf.event(EventKind.RECEIVE_DROP, port=port, sequence=4)
+    eventually(lambda: leaf.drops()[DropReason.ABSORBED] > absorbed)
+    hear(leaf, "spine1", sent=11)
+    assert read_loss_report(leaf.packet_in()[1]) == LossReport(port, 11, 5, 4)
+
+
+def test_pauses_are_counted_by_port(leaf):
+    for kind in (EventKind.PAUSE, EventKind.RESUME, EventKind.PAUSE):
+        leaf.event(kind, port=3)
+    eventually(lambda: leaf.drops()[DropReason.ABSORBED] == 3)
+    assert leaf.counter("pauses") == {3: 2}
 
 
 def test_carrier_changes_are_reported_and_can_be_asked_for(leaf):

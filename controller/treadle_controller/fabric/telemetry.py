@@ -1,7 +1,115 @@
-"""The fabric file's `telemetry` section."""
+"""The `telemetry:` section of a fabric file. docs/telemetry.md explains each setting."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
 
 from treadle_core.documents import Section
+from treadle_core.units import DurationNs, SizeBytes
+
+Instruction = Literal[
+    "node",
+    "ports",
+    "latency",
+    "queue",
+    "ingress_time",
+    "egress_time",
+    "level2_ports",
+    "utilisation",
+    "buffer",
+]
+"""In the order of INT's bitmap, from its top bit."""
+
+RemedyName = Literal["avoid_link", "limit_flow"]
+
+_HOUR_NS = 3600 * 10**9
+
+_Port = Annotated[int, Field(ge=0, le=65535)]
+_Periods = Annotated[int, Field(ge=1, le=10_000)]
+_Hold = Annotated[DurationNs, Field(ge=1000, le=24 * _HOUR_NS)]
+
+
+class WatchRule(Section):
+    """Packets that get INT. A key that is left out matches anything."""
+
+    source: str | None = None
+    """A host, an address or a prefix, as is `destination`."""
+    destination: str | None = None
+    protocol: Literal["tcp", "udp", "roce"] | None = None
+    dscp: Annotated[int, Field(ge=0, le=63)] | None = None
+    source_port: _Port | None = None
+    destination_port: _Port | None = None
+    sample: Annotated[float, Field(gt=0, le=1)] = 1
+    instructions: Annotated[tuple[Instruction, ...], Field(min_length=1)] = (
+        "node",
+        "ports",
+        "latency",
+        "queue",
+    )
+    max_hops: Annotated[int, Field(ge=1, le=96)] = 8
+    changes_only: bool = True
+
+    @model_validator(mode="after")
+    def _one_port(self) -> Self:
+        if self.protocol == "roce" and self.destination_port is not None:
+            raise ValueError("RoCE has a destination port of its own: remove `destination_port`")
+        return self
+
+
+class LossSettings(Section):
+    """When a link between switches counts as lossy."""
+
+    threshold: Annotated[float, Field(gt=0, le=1)] = 0.001
+    """The least share of its packets that it must lose..."""
+    persistence: Annotated[DurationNs, Field(ge=1000, le=60 * 10**9)] = 500_000_000
+    """...and for how long."""
+    hold: _Hold = 10 * 10**9
+    """The least time without a loss before it counts as healthy again."""
+    avoid: bool = True
+    """Route around it, and not only name it."""
+
+
+class AlertSettings(Section):
+    """An alert starts beyond `deviation` and ends within `clear_at`, each after `periods`."""
+
+    deviation: Annotated[float, Field(gt=0, le=1000)] = 0.1
+    clear_at: Annotated[float, Field(ge=0)] | None = None
+    """By default, half of `deviation`."""
+    periods: _Periods = 3
+    baseline_periods: _Periods = 5
+    least_pause_rate: Annotated[float, Field(ge=0, le=1e12)] = 10
+    """Pauses a second, in the whole fabric, that raise no alert whatever the baseline."""
+
+    @model_validator(mode="after")
+    def _has_hysteresis(self) -> Self:
+        if self.clear_at is not None and self.clear_at > self.deviation:
+            raise ValueError("`clear_at` is above `deviation`, so an alert would flap: lower it")
+        return self
+
+
+class RemedySettings(Section):
+    """What the controller may do about an alert's cause, and for how long."""
+
+    allow: tuple[RemedyName, ...] = ()
+    hold: _Hold = 60 * 10**9
+    flow_share: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """Of the congested link's rate, which the limited flows get between them."""
 
 
 class TelemetrySettings(Section):
     """What the switches report, and when the controller raises an alert."""
+
+    period: Annotated[DurationNs, Field(ge=10_000, le=60 * 10**9)] = 10**9
+    """Of the picture and the alerts. The switches' filters scale with it."""
+    sample: Annotated[float, Field(ge=0, le=1)] = 0.01
+    """The share of all other TCP and UDP packets that get INT while a collector listens."""
+    jobs: bool = True
+    """Whether every job's multicast and aggregation is watched while a collector listens."""
+    watch: Annotated[tuple[WatchRule, ...], Field(max_length=128)] = ()
+    latency_step: Annotated[DurationNs, Field(ge=1, le=10**9)] | None = None
+    """A hop's latency has changed when it crosses a multiple of this, rounded to a power of two."""
+    queue_depth: Annotated[SizeBytes, Field(ge=1, le=2**31)] = 10_000
+    """From which a queue is reported."""
+    loss: LossSettings = LossSettings()
+    alerts: AlertSettings = AlertSettings()
+    remedies: RemedySettings = RemedySettings()

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from treadle_controller.entries import default, group
 from treadle_controller.state import Mechanism, Planned, State
 from treadle_core.wire.base import ETHERNET
-from treadle_core.wire.liveness import ETHERTYPE_EVENT, EVENT, LINK_REPORT, EventKind
+from treadle_core.wire.liveness import ETHERTYPE_EVENT, EVENT, LINK_REPORT, LOSS_REPORT, EventKind
 
 GROUP_PROBES = 1
 
 _ETHERNET = ETHERNET.pack(ether_type=ETHERTYPE_EVENT)
 _REPORT_START = _ETHERNET[12:] + bytes([EventKind.LINK_REPORT])
+_LOSS_START = _ETHERNET[12:] + bytes([EventKind.LOSS_REPORT])
+_LOSS_REPORTS = 5  # at most, from one port, in the time for which a loss must persist
 _SETS_AT = ETHERNET.size + EVENT.size
 _SET_BYTES = LINK_REPORT.size // 2
 
@@ -22,11 +24,14 @@ class Liveness(Mechanism):
 
     def plan(self, state: State) -> Planned:
         pacer = [] if state.profile.has_events else [state.profile.pacer_port]
+        period_ns = state.fabric.spec.telemetry.loss.persistence // _LOSS_REPORTS
+        period = max(1, period_ns // state.profile.tick_ns)
+        losses = default("loss_reporting", "report_losses", period=period)
         for name, switch in state.fabric.switches.items():
             ports = [port.number for port in switch.fabric_ports]
             port_set = sum(1 << port for port in ports)
             probing = default("probing", "send_probes", ports=port_set, group=GROUP_PROBES)
-            yield name, (group(GROUP_PROBES, ports + pacer), probing)
+            yield name, (group(GROUP_PROBES, ports + pacer), probing, losses)
 
 
 class LinkReport(NamedTuple):
@@ -34,6 +39,16 @@ class LinkReport(NamedTuple):
 
     no_carrier: int
     silent: int
+
+
+class LossReport(NamedTuple):
+    """The frames on the way to a port, up to one probe. Each count is modulo 2^32."""
+
+    port: int
+    sent: int
+    received: int
+    discarded: int
+    """Those that crossed the link, and found no room at the port."""
 
 
 def event_frame(kind: EventKind, **fields: int) -> bytes:
@@ -51,6 +66,21 @@ def read_link_report(frame: bytes) -> LinkReport | None:
     )
 
 
+def read_loss_report(frame: bytes) -> LossReport | None:
+    """Return the loss report in a packet from a switch, if it is one."""
+    if frame[12:15] != _LOSS_START or len(frame) < _SETS_AT + LOSS_REPORT.size:
+        return None
+    port = EVENT.unpack(frame, ETHERNET.size)["port"]
+    return LossReport(port, **LOSS_REPORT.unpack(frame, _SETS_AT))
+
+
 def link_report_frame(report: LinkReport) -> bytes:
     """Return the packet in which a switch would make this report."""
     return _ETHERNET + EVENT.pack(kind=EventKind.LINK_REPORT) + LINK_REPORT.pack(**report._asdict())
+
+
+def loss_report_frame(report: LossReport) -> bytes:
+    """Return the packet in which a switch would make this report."""
+    counts = report._asdict()
+    event = EVENT.pack(kind=EventKind.LOSS_REPORT, port=counts.pop("port"))
+    return _ETHERNET + event + LOSS_REPORT.pack(**counts)

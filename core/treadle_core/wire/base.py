@@ -44,6 +44,7 @@ class DropReason(IntEnum):
     TTL_EXPIRED = 6
     NO_ROUTE = 7
     QUEUE_FULL = 8
+    LIMITED = 9
 
     NOT_IN_JOB = 16
     NO_MEMBER = 17

@@ -16,12 +16,15 @@ class EventKind(IntEnum):
     QUEUE_DROP = 4
     PAUSE = 5
     RESUME = 6
+    RECEIVE_DROP = 7
     PROBE = 16
     SEED = 17
     LINK_QUERY = 18
     LINK_REPORT = 19
+    LOSS_REPORT = 20
 
 
 EVENT = Layout("event_h", kind=8, queue=8, port=16, sequence=32)
 PROBE = Layout("probe_h", node=32, sent_packets=32, hears_you=1, reserved=7)
 LINK_REPORT = Layout("link_report_h", no_carrier=256, silent=256)
+LOSS_REPORT = Layout("loss_report_h", sent=32, received=32, discarded=32)

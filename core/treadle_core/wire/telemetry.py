@@ -18,6 +18,11 @@ INT_BUFFER = 0x0080
 INT_DOMAIN = 0x5452
 INT_DOMAIN_LOAD = 0x8000
 INT_DOMAIN_FLAG_DELIVER = 0x8000
+INT_DOMAIN_FLAG_CHANGES = 0x4000
+
+REPORT_DROP = 0x0001
+REPORT_NO_PORT = 0xFFFF
+REPORT_STATUS_SAME_STACK = 1
 
 INT_FIXED_BYTES = 24
 INT_MAX_STACK_WORDS = 96
@@ -58,6 +63,9 @@ REPORT = Layout(
     domain=16,
     domain_bits=16,
     domain_status=16,
+)
+REPORT_DROP_METADATA = Layout(
+    "report_drop_h", ingress_port=16, egress_port=16, queue=8, reason=8, padding=16
 )
 
 _METADATA = {
