@@ -2,13 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from treadle_cli.options import FabricFile, PluginOption, ProgramOption, read_fabric
 from treadle_core.errors import TreadleError
 from treadle_core.paths import home
+
+if TYPE_CHECKING:
+    from treadle_controller.state import Listener
 
 _Pem = Path | None
 
@@ -34,6 +37,16 @@ def serve(
     load: Annotated[
         bool, typer.Option(help="With --no-load, only `treadle deploy` loads a pipeline.")
     ] = True,
+    report_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=506, help="Every switch's port for reports, if not its CPU port."),
+    ] = None,
+    report_to: Annotated[
+        str | None, typer.Option(metavar="IP", help="This machine's address on that network.")
+    ] = None,
+    report_mac: Annotated[
+        str | None, typer.Option(metavar="MAC", help="Its MAC address there, or the router's.")
+    ] = None,
 ) -> None:
     """Run the controller alone, for switches at the addresses in the fabric file.
 
@@ -59,8 +72,26 @@ def serve(
         certificate=certificate,
         key=key,
         load=load,
+        listener=_listener(report_port, report_to, report_mac),
     )
     run(read_fabric(file), options)
+
+
+def _listener(port: int | None, address: str | None, mac: str | None) -> "Listener":
+    from pydantic import TypeAdapter, ValidationError
+
+    from treadle_controller.fabric.spec import Ip, Mac
+    from treadle_controller.state import Listener
+
+    if not (port or address or mac):
+        return Listener()
+    if not (port and address and mac):
+        raise TreadleError("a port for reports needs --report-port, --report-to and --report-mac")
+    try:
+        ip, number = TypeAdapter(tuple[Ip, Mac]).validate_python((address, mac))
+    except ValidationError as error:
+        raise TreadleError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    return Listener(port=port, address=ip, mac=number)
 
 
 def token(host: str) -> None:

@@ -1,7 +1,8 @@
 """`treadle trace`."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import quote
 
 import typer
 
@@ -11,19 +12,40 @@ from treadle_core.errors import TreadleError
 
 
 def trace(
-    source: str,
-    destination: str,
+    source: Annotated[str | None, typer.Argument(metavar="SOURCE")] = None,
+    destination: Annotated[str | None, typer.Argument(metavar="DESTINATION")] = None,
     packets: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 1,
     passive: Annotated[
         bool, typer.Option("--passive", help="Send nothing, and watch the hosts' own traffic.")
     ] = False,
     as_json: JsonFlag = False,
+    job: Annotated[
+        str | None,
+        typer.Option(help="Show this job's multicast and aggregation. The hosts are optional."),
+    ] = None,
 ) -> None:
     """Show a flow's path, with each hop's latency and queue. Outside a lab, it is always passive.
 
     Example: treadle trace h1 h8
     """
-    from treadle_core.units import format_duration
+    if job is not None:
+        found = _trees(job, source, destination)
+        titles = [each["flow"]["label"] for each in found]
+    elif source and destination:
+        found = _paths(source, destination, packets, passive)
+        ends = "{source}:{source_port} to {destination}:{destination_port}"
+        titles = [ends.format_map(each) for each in found]
+    else:
+        raise typer.BadParameter("name two hosts, as in `treadle trace h1 h8`, or give --job")
+    if as_json:
+        print_json(found)
+        return
+    for title, each in zip(titles, found, strict=True):
+        missing = " (some hops are missing)" * (not each["complete"])
+        print_table(map(_row, each["hops"]), title + missing)
+
+
+def _paths(source: str, destination: str, packets: int, passive: bool) -> Any:
     from treadle_lab.live import trace as in_lab
     from treadle_lab.live.lab import Lab, NoLabError
 
@@ -37,19 +59,25 @@ def trace(
         paths = api("POST", "traces", source=source, destination=destination, packets=packets)
     if not paths:
         raise TreadleError(f"no TCP or UDP packet from {source} reached {destination} within 10 s")
-    if as_json:
-        print_json(paths)
-    for path in () if as_json else paths:
-        title = "{source}:{source_port} to {destination}:{destination_port}".format_map(path)
-        rows = (
-            {
-                "from": hop["came_from"],
-                "switch": hop["switch"],
-                "to": hop["went_to"],
-                "latency": format_duration(hop["latency_ns"]),
-                "queue": hop["queue"],
-                f"depth in {hop['queue_unit']}": hop["queue_depth"],
-            }
-            for hop in path["hops"]
-        )
-        print_table(rows, title + " (some hops are missing)" * (not path["complete"]))
+    return paths
+
+
+def _trees(job: str, source: str | None, destination: str | None) -> Any:
+    route = f"jobs/{quote(job, safe='')}/traces"
+    if not (trees := api("POST", route, source=source, destination=destination)):
+        ends = f" from {source}" * bool(source) + f" to {destination}" * bool(destination)
+        raise TreadleError(f"job {job} sent no multicast or aggregation packet{ends} within 10 s")
+    return trees
+
+
+def _row(hop: dict[str, Any]) -> dict[str, Any]:
+    from treadle_core.units import format_duration
+
+    return {
+        "from": hop["came_from"],
+        "switch": hop["switch"],
+        "to": hop["went_to"] or "(the sum)",
+        "latency": format_duration(hop["latency_ns"]),
+        "queue": hop["queue"],
+        f"depth in {hop['queue_unit']}": hop["queue_depth"],
+    }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from treadle_controller.avoidance import avoidable, obstacle
 from treadle_controller.fabric import End, Fabric, Link
 from treadle_controller.jobs import (
     Application,
@@ -17,14 +18,15 @@ from treadle_controller.jobs import (
 )
 from treadle_controller.links import LinkMonitor
 from treadle_controller.lldp import read_lldp
+from treadle_controller.losses import LossMonitor
 from treadle_controller.mechanisms import MECHANISMS
-from treadle_controller.mechanisms.liveness import read_link_report
+from treadle_controller.mechanisms.liveness import read_link_report, read_loss_report
 from treadle_controller.mechanisms.routing import Routing
 from treadle_controller.plan import Plan, plan, plan_part
 from treadle_controller.reachability import cut_off
 from treadle_controller.rollout import Known, Rollout, ranks_for, rollout
 from treadle_controller.schema import Schema
-from treadle_controller.state import Mechanism, State, Watch
+from treadle_controller.state import Listener, Mechanism, State, Watch
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Job, Membership
 from treadle_core.profiles import Profile
@@ -64,6 +66,9 @@ class Controller:
         self.plan = plan(self.state, mechanisms)
         self.links = LinkMonitor(state.fabric, state.probe_period_ns, state.profile.silence_hold_ns)
         self.links.adopt(state.fabric, state.down, now_ns)
+        self.losses = LossMonitor(state.fabric.spec.telemetry.loss, state.probe_period_ns)
+        self._shunned: dict[Link, str] = {}  # by `avoid`
+        self._choice: tuple[object, list[Link]] = None, []  # what `avoidable` was asked, and said
         self._mechanisms = mechanisms
         self._routing = [each for each in mechanisms if isinstance(each, Routing)]
         self._patched = False  # only the routes have followed the last link event so far
@@ -78,6 +83,10 @@ class Controller:
         """Take a packet from a switch's CPU port."""
         if report := read_link_report(frame):
             self.links.on_report(switch, report, now_ns)
+        elif loss := read_loss_report(frame):
+            if at := self.state.fabric.switches[switch].port_at.get(loss.port):
+                excused = at.link in self.links.down
+                self.losses.on_report(End(switch, loss.port), loss, now_ns, excused=excused)
         elif neighbour := read_lldp(frame):
             self.links.on_neighbour(End(switch, port), neighbour, now_ns)
         return self._follow_links()
@@ -86,12 +95,16 @@ class Controller:
         """Do what has fallen due by `deadline_ns`."""
         writes = self._move(self.state) if self._patched else []
         self.links.on_timer(now_ns)
+        self.losses.on_timer(now_ns)
         return writes + self._follow_links()
 
     @property
     def deadline_ns(self) -> int | None:
         """When `on_timer` is next due, if ever. A time in the past means at once."""
-        return 0 if self._patched else self.links.deadline_ns
+        if self._patched:
+            return 0
+        deadlines_ns = self.links.deadline_ns, self.losses.deadline_ns
+        return min((each for each in deadlines_ns if each is not None), default=None)
 
     def on_switch_reset(self) -> Rollout:
         """A switch has lost its registers, so every job needs a new epoch."""
@@ -169,6 +182,22 @@ class Controller:
         """Replace the INT watchlist."""
         return self._move(replace(self.state, watches=tuple(watches)))
 
+    def set_listener(self, listener: Listener | None) -> Rollout:
+        """Have the switches report to a collector, or stop."""
+        return self._move(replace(self.state, listener=listener))
+
+    def avoid(self, link: Link, reason: str | None) -> Rollout:
+        """Route around a link that works, for as long as that cuts nobody off. None ends it."""
+        if reason is None:
+            self._shunned.pop(link, None)
+        elif problem := obstacle(self.state, link):
+            raise OutageError(problem)
+        elif link not in self._avoidable([*self.links.avoided, link]):
+            raise OutageError("as many links as may be are avoided already")
+        else:
+            self._shunned[link] = reason
+        return self._follow_links()
+
     def retarget(self, profile: Profile) -> Rollout:
         """Plan for another profile, since some switch's has changed."""
         return self._move(replace(self.state, profile=profile))
@@ -194,10 +223,15 @@ class Controller:
         self._check_outage(state, "this fabric", allow_outage)
         old = self.state
         staying = {link[:2] for link in fabric.links}
+        kept = set(old.fabric.links)
         leaving = {link for link in old.fabric.links if link[:2] not in staying}
         writes = self._move(replace(old, down=old.down | leaving))
         writes += self._move(state, surviving(self.rosters, fabric))
         self.links.adopt(fabric, state.down - old.down, now_ns)
+        self.losses.settings = fabric.spec.telemetry.loss
+        self.losses.keep_only({end for link in fabric.links if link in kept for end in link[:2]})
+        self._shunned = {link: why for link, why in self._shunned.items() if link in state.down}
+        writes += self._follow_links() if self.links.avoided else []
         return [{s: batch for s, batch in wave.items() if s in fabric.switches} for wave in writes]
 
     def _with_fabric(self, fabric: Fabric) -> State:
@@ -218,6 +252,9 @@ class Controller:
 
     def _follow_links(self) -> Rollout:
         down = self.links.down
+        if self.losses.lossy or self._shunned or self.links.avoided:
+            self.links.avoided = self._choose_avoided()
+            down = down.union(self.links.avoided)
         if down == self.state.down:
             return []
         if not self._patched and (patch := self._patches.get(down)):
@@ -233,6 +270,21 @@ class Controller:
         for link in sorted(self.state.down - down) + sorted(down - self.state.down):
             writes += self._move(replace(self.state, down=self.state.down ^ {link}))
         return writes
+
+    def _choose_avoided(self) -> dict[Link, str]:
+        """Links that are avoided already come first, so that two never take turns."""
+        switches, reasons = self.state.fabric.switches, dict(self._shunned)
+        for end, share in self.losses.lossy.items() if self.losses.settings.avoid else ():
+            link = switches[end.node].port_at[end.port].link
+            reasons[link] = f"silently loses {share:.2%} of the packets to {end}"
+        wanted = sorted(reasons, key=lambda link: link not in self.links.avoided)
+        return {link: reasons[link] for link in self._avoidable(wanted)}
+
+    def _avoidable(self, wanted: list[Link]) -> list[Link]:
+        question = self.state.fabric, self.links.down, self.state.drained, wanted
+        if question != self._choice[0]:
+            self._choice = question, avoidable(replace(self.state, down=self.links.down), wanted)
+        return self._choice[1]
 
     def _with_routes(self, other: Plan) -> Plan:
         routes = {each.name: other.parts[each.name] for each in self._routing}

@@ -4,7 +4,7 @@ The switches beside a dead link have already gone around it, so the controller c
 out a late probe, and to distrust a link that keeps coming and going.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from treadle_controller.fabric import End, Fabric, Link
@@ -35,6 +35,8 @@ class LinkMonitor:
 
     def __init__(self, fabric: Fabric, probe_period_ns: int, silence_hold_ns: int) -> None:
         self.down: frozenset[Link] = frozenset()
+        self.avoided: Mapping[Link, str] = {}
+        """Links that work, but that the controller routes around too, and why."""
         self._fabric = fabric
         self._probe_period_ns = probe_period_ns
         # Both ends need several periods to agree that a link is back.
@@ -56,6 +58,8 @@ class LinkMonitor:
 
     def reason(self, link: Link) -> str:
         """Say why a link is down."""
+        if link in self.avoided and link not in self.down:
+            return self.avoided[link]
         record = self._records[link]
         if record.faults:
             return ", ".join(dict.fromkeys(record.faults.values()))

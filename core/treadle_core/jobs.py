@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle_core.ids import IdLayout
 
@@ -28,6 +28,18 @@ class Job:
     """What the ranks asked for."""
     grants: Mapping[str, Grant] = field(default_factory=dict)
     """By the name of the mechanism."""
+
+
+class Progress(NamedTuple):
+    """A rank's all-reduces so far, which it tells the controller as it renews its lease."""
+
+    all_reduces: int = 0
+    reducing_ns: int = 0
+    computing_ns: int = 0
+    """Between the end of each and the start of the next."""
+    size_bytes: int = 0
+    waiting_ns: int = 0
+    """In the one that has yet to end."""
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,10 @@ class Job:
     @cached_property
     def aggregation(self) -> Aggregator:
         """The job's slots and counters, and `start`, an all-reduce that does not wait."""
-        return Aggregator(self.session)
+        aggregator = Aggregator(self.session)
+        if isinstance(self.session, LiveSession):
+            self.session.progress = aggregator.progress
+        return aggregator
 
     def all_reduce(
         self,

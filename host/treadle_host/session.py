@@ -12,13 +12,14 @@ from pydantic import TypeAdapter
 
 from treadle_core.client import Client, RefusedError, UnreachableError
 from treadle_core.errors import TreadleError
-from treadle_core.jobs import Membership
+from treadle_core.jobs import Membership, Progress
 from treadle_core.settings import setting
 from treadle_host.driver import Driver, SocketDriver
 from treadle_host.interfaces import interfaces_by_mac
 
 _POLL_S = 5.0
 _RETRY_S = 0.2
+_LEAST_POLL_S, _POLLS_A_SECOND = 1.0, 50  # for a whole job, which reports its progress with them
 _MEMBERSHIP = TypeAdapter(Membership)
 
 
@@ -57,6 +58,9 @@ class LiveSession:
         controller: str | None = None,
     ) -> None:
         interfaces = interfaces_by_mac(interface or setting("TREADLE_INTERFACE"))
+        self.progress: Callable[[], Progress] = Progress
+        """Tells what to report with each renewal of the lease."""
+        self._poll_s = min(max(world_size / _POLLS_A_SECOND, _LEAST_POLL_S), _POLL_S)
         self._client = Client(controller)
         self._path = f"jobs/{quote(name, safe='')}/ranks/{rank}"
         self._ticket = secrets.token_hex(8)
@@ -131,7 +135,8 @@ class LiveSession:
     def _keep_lease(self) -> None:
         while not (self._closed.is_set() or self._failure):
             try:
-                answer = self._call("GET", after=self._membership.job.epoch, wait_s=_POLL_S)
+                epoch, progress = self._membership.job.epoch, self.progress()._asdict()
+                answer = self._call("GET", after=epoch, wait_s=self._poll_s, **progress)
             except (UnreachableError, RefusedError) as error:
                 if not isinstance(error, RefusedError) or error.status >= 500:
                     self._closed.wait(_RETRY_S)

@@ -5,15 +5,22 @@ from fastapi.responses import JSONResponse
 
 from treadle_controller.api import deployment, fabric, jobs, switches, telemetry, topology
 from treadle_controller.api.access import admin
-from treadle_controller.api.metrics import metrics_text
+from treadle_controller.api.metrics import all_metrics_text
 from treadle_controller.controller import OutageError
 from treadle_controller.jobs import NotFoundError
+from treadle_controller.live.collector import CollectorError
 from treadle_controller.live.connection import SwitchError
 from treadle_controller.live.service import Service
 from treadle_controller.store import StoreError
 from treadle_core.errors import TreadleError
 
-_STATUS = {NotFoundError: 404, OutageError: 409, SwitchError: 502, StoreError: 503}
+_STATUS = {
+    NotFoundError: 404,
+    OutageError: 409,
+    SwitchError: 502,
+    StoreError: 503,
+    CollectorError: 503,
+}
 
 
 def create_app(service: Service, token: str | None) -> FastAPI:
@@ -28,7 +35,7 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     @app.get("/metrics", dependencies=[Depends(admin)], response_class=Response)
     async def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(metrics_text(service), media_type="text/plain; version=0.0.4")
+        return Response(await all_metrics_text(service), media_type="text/plain; version=0.0.4")
 
     @app.exception_handler(TreadleError)
     async def refuse(_: Request, error: TreadleError) -> JSONResponse:

@@ -12,12 +12,13 @@ from treadle_controller.jobs import Application, Roster
 from treadle_controller.live.service import Service
 from treadle_core.documents import Section
 from treadle_core.errors import TreadleError
-from treadle_core.jobs import Grant, Membership
+from treadle_core.jobs import Grant, Membership, Progress
 from treadle_core.wire.base import format_mac
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 Ticket = Annotated[str, Query(min_length=1, max_length=64)]
+Total = Annotated[int, Query(ge=0, lt=2**63)]
 
 
 class JoinRequest(Section):
@@ -93,8 +94,20 @@ async def watch(
     ticket: Ticket,
     after: int = 0,
     wait_s: Annotated[float, Query(ge=0, le=60)] = 0,
+    all_reduces: Total = 0,
+    reducing_ns: Total = 0,
+    computing_ns: Total = 0,
+    size_bytes: Total = 0,
+    waiting_ns: Total = 0,
 ) -> RankView:
-    """Renew the rank's lease, and wait up to `wait_s` for an epoch beyond `after`."""
+    """Renew the rank's lease, and wait up to `wait_s` for an epoch beyond `after`.
+
+    The other numbers are the totals of the rank's all-reduces, from which alerts are raised.
+    """
+    _seated(service, caller, name, rank, ticket)
+    if all_reduces:
+        progress = Progress(all_reduces, reducing_ns, computing_ns, size_bytes, waiting_ns)
+        service.collector.tell("progress", name, rank, progress)
     lease_s = service.controller.state.fabric.spec.controller.lease / 1e9
     deadline_s = time.monotonic() + min(wait_s, lease_s / 3)
     while True:

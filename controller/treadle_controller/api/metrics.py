@@ -1,24 +1,37 @@
-"""Prometheus metrics. The only labels are switch names and stages, so their number is bounded."""
+"""Prometheus metrics. Labels are switch names and fixed words here; see `collector/metrics.py`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from treadle_controller.live.collector import CollectorError
 from treadle_controller.live.service import Service
 
+_COLLECTOR_S = 5  # within Prometheus's own default of 10 s
 
-def metrics_text(service: Service) -> bytes:
-    """Return the metrics in Prometheus's text format."""
+
+async def all_metrics_text(service: Service) -> bytes:
+    """Return the controller's metrics and, if it answers, the collector's."""
+    collector, theirs = service.collector, b""
+    with suppress(CollectorError):
+        theirs, counts = await collector.ask("metrics", timeout_s=_COLLECTOR_S)
+        collector.count, collector.malformed = counts.paths, counts.malformed
+    return metrics_text(service, collector_up=bool(theirs)) + theirs
+
+
+def metrics_text(service: Service, *, collector_up: bool = True) -> bytes:
+    """Return the controller's own metrics in Prometheus's text format."""
     present = CollectorRegistry()
-    present.register(_Present(service))
+    present.register(_Present(service, collector_up))
     return generate_latest(service.metrics) + generate_latest(present)
 
 
 class _Present(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, collector_up: bool) -> None:
+        self._service, self._collector_up = service, collector_up
 
     def collect(self) -> Iterator[Metric]:
         service, state = self._service, self._service.controller.state
@@ -34,6 +47,11 @@ class _Present(Collector):
         yield GaugeMetricFamily("treadle_links_down", "Links routed around", len(state.down))
         yield GaugeMetricFamily("treadle_switches_drained", "Drained switches", len(state.drained))
         yield GaugeMetricFamily("treadle_jobs", "Jobs whose ranks have all joined", len(state.jobs))
+        yield GaugeMetricFamily("treadle_collector_up", "1 if it answers", self._collector_up)
+        remedies = CounterMetricFamily("treadle_remedies", "Remedies", labels=["outcome"])
+        for outcome in ("applied", "refused", "undone"):
+            remedies.add_metric([outcome], service.remedies.outcomes[outcome])
+        yield remedies
         yield CounterMetricFamily("treadle_paths", "Packets traced", service.collector.count)
         yield CounterMetricFamily(
             "treadle_malformed_reports",

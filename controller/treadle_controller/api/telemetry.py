@@ -1,47 +1,81 @@
-"""Tracing: watch a flow for a while, and return the paths that its packets took."""
+"""The picture of the fabric, flows and traces, alerts, baselines and remedies.
+
+The collector's process writes the JSON, and the controller passes it on unread.
+"""
 
 import asyncio
+import json
 import time
-from dataclasses import dataclass
-from ipaddress import IPv4Address
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
 from treadle_controller.api.access import Running
-from treadle_controller.collector import Hop, PacketPath
-from treadle_controller.fabric import Fabric
-from treadle_controller.state import State, Watch
+from treadle_controller.collector.views import (
+    Alert,
+    Baseline,
+    FlowView,
+    HopView,
+    PathView,
+    Picture,
+    Remedy,
+)
+from treadle_controller.live.service import Service
+from treadle_controller.state import Watch
+from treadle_core.errors import TreadleError
+
+__all__ = ["HopView", "PathView", "router"]
 
 router = APIRouter(tags=["telemetry"])
+
+Limit = Annotated[int, Query(ge=0, le=10_000)]
+Wait = Annotated[float, Query(gt=0, le=100)]
 
 _POLL_S = 0.02
 
 
-@dataclass
-class HopView:
-    """One switch's part. `queue_depth` is in `queue_unit`, as it was when the packet left."""
-
-    switch: str
-    came_from: str
-    went_to: str
-    latency_ns: int
-    queue: int
-    queue_depth: int
-    queue_unit: str
+@router.get("/telemetry", response_model=Picture)
+async def picture(service: Running, flows: Limit = 100, queues: Limit = 100) -> Response:
+    """The fabric in the last period, with this many flows and queues at most."""
+    return await _ask(service, "picture", flows, queues)
 
 
-@dataclass
-class PathView:
-    """One packet's way through the fabric."""
+@router.get("/flows", response_model=list[FlowView])
+async def flows(
+    service: Running,
+    source: str | None = None,
+    destination: str | None = None,
+    job: str | None = None,
+    limit: Limit = 100,
+) -> Response:
+    """The watched flows that match, the slowest first."""
+    return await _ask(service, "flows", source, destination, job, limit)
 
-    source: str
-    destination: str
-    protocol: int
-    source_port: int
-    destination_port: int
-    complete: bool
-    hops: list[HopView]
+
+@router.get("/alerts", response_model=list[Alert])
+async def alerts(service: Running, active: bool = False) -> Response:
+    """The alerts, the newest first. With `active`, only those that have not cleared."""
+    return await _ask(service, "alerts", active)
+
+
+@router.get("/baselines", response_model=list[Baseline])
+async def baselines(service: Running) -> Response:
+    """What counts as normal."""
+    return await _ask(service, "baselines", False)
+
+
+@router.post("/baselines", response_model=list[Baseline])
+async def record_baselines(service: Running) -> Response:
+    """Take the periods to come as normal."""
+    return await _ask(service, "baselines", True)
+
+
+@router.get("/remedies")
+async def remedies(service: Running) -> list[Remedy]:
+    """What the controller has done about alerts, the newest first."""
+    return list(service.remedies.log)
 
 
 @router.post("/traces")
@@ -50,56 +84,55 @@ async def trace(
     source: str,
     destination: str,
     packets: Annotated[int, Query(ge=1, le=1000)] = 1,
-    wait_s: Annotated[float, Query(gt=0, le=100)] = 10,
+    wait_s: Wait = 10,
 ) -> list[PathView]:
     """Watch TCP and UDP from one host to another, until `packets` have passed or time is up."""
-    controller, collector = service.controller, service.collector
-    ends = [controller.state.fabric.endpoint(name).ip for name in (source, destination)]
-    watch = Watch(source=str(ends[0]), destination=str(ends[1]))
-    start, deadline_s = collector.count, time.monotonic() + wait_s
-    found: list[PacketPath] = []
-    try:
-        await service.commit(controller.set_watches([*controller.state.watches, watch]))
+    ends = [service.controller.state.fabric.endpoint(name).ip for name in (source, destination)]
+    start = (await service.collector.ask("counts")).paths
+    deadline_s = time.monotonic() + wait_s
+    found: list[PathView] = []
+    async with _watching(service, Watch(source=str(ends[0]), destination=str(ends[1]))):
         while len(found) < packets and time.monotonic() < deadline_s:
             await asyncio.sleep(_POLL_S)
-            found += [
-                path
-                for path in collector.paths
-                if path.number > start
-                and [path.flow.source, path.flow.destination] == [int(end) for end in ends]
-            ]
-            start = collector.count
+            paths, start = await service.collector.ask("paths", start, *map(int, ends))
+            found += paths
+    return found[:packets]
+
+
+@router.post("/jobs/{name}/traces", response_model=list[FlowView])
+async def trace_job(
+    service: Running,
+    name: str,
+    source: str | None = None,
+    destination: str | None = None,
+    wait_s: Wait = 10,
+) -> Response:
+    """Watch a job's multicast and aggregation, until a period has shown some or time is up."""
+    if not (job := service.controller.roster(name).job):
+        raise TreadleError(f"job {name} has no traffic yet: some of its ranks have not joined")
+    period_s = service.controller.state.telemetry_period_ns / 1e9
+    deadline_s = time.monotonic() + wait_s
+    question = "flows", source, destination, name, 10_000
+    async with _watching(service, Watch(job=job.id)):
+        while not json.loads(await service.collector.ask(*question)):
+            if time.monotonic() > deadline_s:
+                break
+            await asyncio.sleep(5 * _POLL_S)
+        # Every branch that is in use reports once in a period.
+        await asyncio.sleep(min(period_s, deadline_s - time.monotonic()))
+        return await _ask(service, *question)
+
+
+@asynccontextmanager
+async def _watching(service: Service, watch: Watch) -> AsyncIterator[None]:
+    controller = service.controller
+    try:
+        await service.commit(controller.set_watches([*controller.state.watches, watch]))
+        yield
     finally:
         others = [each for each in controller.state.watches if each is not watch]
         await service.commit(controller.set_watches(others))
-    return [_view(controller.state, path) for path in found[:packets]]
 
 
-def _view(state: State, path: PacketPath) -> PathView:
-    flow, fabric = path.flow, state.fabric
-    hops = [_hop(state, hop) for hop in path.hops if hop.get("node") in fabric.switch_by_id]
-    source, destination = (_host(fabric, ip) for ip in (flow.source, flow.destination))
-    # A stack whose report was lost leaves a path that does not begin at its source.
-    complete = path.complete and bool(hops) and hops[0].came_from == source.partition(".")[0]
-    return PathView(
-        source, destination, flow.protocol, flow.source_port, flow.destination_port, complete, hops
-    )
-
-
-def _host(fabric: Fabric, ip: int) -> str:
-    return fabric.endpoint_by_ip[ip].name if ip in fabric.endpoint_by_ip else str(IPv4Address(ip))
-
-
-def _hop(state: State, hop: Hop) -> HopView:
-    switch, cell_bytes = state.fabric.switch_by_id[hop["node"]], state.profile.cell_bytes
-    ports = (switch.port_at.get(hop.get(key, 0)) for key in ("ingress_port", "egress_port"))
-    came_from, went_to = (port.peer.node if port else "?" for port in ports)
-    return HopView(
-        switch.name,
-        came_from,
-        went_to,
-        hop.get("latency", 0) * state.profile.tick_ns,
-        hop.get("queue", 0),
-        hop.get("depth", 0) * (cell_bytes or 1),
-        "bytes" if cell_bytes else "packets",
-    )
+async def _ask(service: Service, name: str, *arguments: object) -> Response:
+    return Response(await service.collector.ask(name, *arguments), media_type="application/json")

@@ -93,6 +93,7 @@ class LinkView:
     """The share of its packets that it loses silently, while it counts as lossy."""
     problem: str | None = None
     """Why the fabric routes around it."""
+    to_host: bool = False
 
 
 @dataclass

@@ -35,6 +35,11 @@ class Pipeline:
         """Its tables, actions and counters."""
         return Schema(self.config.p4info)
 
+    @cached_property
+    def encoded_p4info(self) -> bytes:
+        """The same, for another process."""
+        return self.config.p4info.SerializeToString()
+
 
 def config_of(program: Program) -> p4r.ForwardingPipelineConfig:
     """Return a program as P4Runtime carries it."""

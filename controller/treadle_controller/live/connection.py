@@ -11,7 +11,13 @@ import grpc
 
 from treadle_controller.deploy.pipeline import config_of
 from treadle_controller.fabric.port_map import PortMap
-from treadle_controller.mechanisms.liveness import LinkReport, link_report_frame, read_link_report
+from treadle_controller.mechanisms.liveness import (
+    LinkReport,
+    link_report_frame,
+    loss_report_frame,
+    read_link_report,
+    read_loss_report,
+)
 from treadle_controller.reconcile import Batch
 from treadle_controller.schema import describe
 from treadle_core.errors import TreadleError
@@ -230,6 +236,8 @@ def _in_fabric_ports(ports: PortMap, device: int, frame: bytes) -> tuple[int, by
     if report := read_link_report(frame):
         sets = (sum(1 << n for n, d in ports.devices.items() if bits >> d & 1) for bits in report)
         frame = link_report_frame(LinkReport(*sets))
+    elif loss := read_loss_report(frame):
+        frame = loss_report_frame(loss._replace(port=ports.fabric(loss.port) or 0))
     return ports.fabric(device) or 0, frame
 
 

@@ -8,7 +8,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import uvicorn
@@ -17,10 +17,12 @@ from treadle_controller.api import create_app
 from treadle_controller.deploy.targets import fabric_profile, listed_target
 from treadle_controller.fabric import Fabric
 from treadle_controller.listening import require_tls_beyond_loopback, tcp_address, tcp_listener
+from treadle_controller.live.collector import CollectorProcess, report_socket
 from treadle_controller.live.connection import Loading, Target, Tls
 from treadle_controller.live.service import Service
 from treadle_controller.plugins import mechanisms_with
 from treadle_controller.schema import Schema
+from treadle_controller.state import Listener
 from treadle_controller.store import Store
 from treadle_controller.store.snapshot import Snapshots
 from treadle_controller.store.sqlite import SqliteStore
@@ -54,6 +56,8 @@ class ServeOptions:
     key: Path | None = None
     load: bool = True
     """Whether to give a pipeline to a switch outside a deployment."""
+    listener: Listener = field(default_factory=Listener)
+    """How the switches' reports reach the collector."""
 
     def locate(self, fabric: Fabric, name: str) -> Target:
         """Return where a switch is."""
@@ -82,13 +86,17 @@ def serve(fabric: Fabric, options: ServeOptions) -> None:
         controller = snapshots.restore(
             fabric, options.planning_profile(fabric), schema, mechanisms, time.monotonic_ns()
         )
+        controller.set_listener(options.listener)  # the agents' first pass writes it
         listeners = [stack.enter_context(_unix_listener(socket_path(options.home, "api")))]
         if address:
             listeners.append(stack.enter_context(tcp_listener(address)))
         log.info(
             "leading with election id %d; the API is at %s", store.term, listeners[0].getsockname()
         )
-        service = Service(controller, options.program, options.locate, snapshots)
+        direct = options.listener.port is not None
+        sources = [stack.enter_context(report_socket(options.listener))] if direct else []
+        collector = CollectorProcess(sources, _baselines_file(options))
+        service = Service(controller, options.program, options.locate, snapshots, collector)
         try:
             asyncio.run(_run(service, listeners, options))
         except* TreadleError as errors:
@@ -145,6 +153,11 @@ def _open_store(options: ServeOptions) -> Store:
     if options.store and "://" in options.store:
         raise TreadleError(f"a store is a file or etcd://HOST:PORT/PREFIX, not {options.store}")
     return SqliteStore(Path(options.store or options.home / "state.db"))
+
+
+def _baselines_file(options: ServeOptions) -> Path:
+    beside = options.store if options.store and "://" not in options.store else None
+    return Path(f"{beside or options.home / 'state.db'}.alerts.json")
 
 
 def _tcp_address(options: ServeOptions) -> tuple[str, int] | None:

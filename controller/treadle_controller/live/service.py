@@ -7,19 +7,24 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from prometheus_client import CollectorRegistry
 
-from treadle_controller.collector import Collector
+from treadle_controller.collector.channel import Targets
+from treadle_controller.collector.context import Context
+from treadle_controller.collector.views import Alert
 from treadle_controller.controller import Controller
 from treadle_controller.deploy.pipeline import Pipeline
 from treadle_controller.deploy.survey import Deployment
 from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.fabric import Fabric, Link
 from treadle_controller.live.agent import Agent, Hooks
+from treadle_controller.live.collector import CollectorProcess
 from treadle_controller.live.connection import Target
 from treadle_controller.live.dispatcher import Dispatcher
 from treadle_controller.live.timing import Reaction, Timings
+from treadle_controller.remedies import Remedies
 from treadle_controller.rollout import Rollout
 from treadle_controller.store import Store
 from treadle_controller.store.snapshot import Snapshots
@@ -41,12 +46,18 @@ class Service:
     """Runs until it is cancelled, or until another controller takes over."""
 
     def __init__(
-        self, controller: Controller, program: Program, locate: Locator, snapshots: Snapshots
+        self,
+        controller: Controller,
+        program: Program,
+        locate: Locator,
+        snapshots: Snapshots,
+        collector: CollectorProcess | None = None,
     ) -> None:
         self.controller = controller
         self.locate = locate
         self.agents: dict[str, Agent] = {}
-        self.collector = Collector()
+        self.collector = collector or CollectorProcess()
+        self.remedies = Remedies(controller)
         self.metrics = CollectorRegistry()
         self.timings = Timings(self.metrics)
         self.published: Mapping[str, Job] = {job.name: job for job in controller.state.jobs}
@@ -85,6 +96,7 @@ class Service:
                 self._tasks.create_task(self._dispatcher.run())
                 self._tasks.create_task(self._prepare())
                 self._tasks.create_task(self._expire_leases())
+                self._tasks.create_task(self.collector.run(self._outlook, self._on_alerts))
                 self.started.set()
 
     async def commit(self, writes: Rollout) -> None:
@@ -132,6 +144,23 @@ class Service:
         """Take a packet from a switch."""
         if not self.collector.take(frame):
             self._react(lambda now_ns: self.controller.on_packet(switch, port, frame, now_ns))
+
+    def _outlook(self) -> tuple[Context, Targets]:
+        """Return all that the collector needs to know."""
+        agents = self.agents.items()
+        port_maps = {n: ports for n, a in agents if (ports := a.target.packet_ports.devices)}
+        targets = {
+            name: (agent.target, dialect.pipeline.encoded_p4info)
+            for name, agent in agents
+            if agent.connection and (dialect := agent.loader.dialect)
+        }
+        return replace(Context.of(self.controller), port_maps=port_maps), targets
+
+    def _on_alerts(self, alerts: list[Alert]) -> None:
+        plan = self.controller.plan
+        writes = self.remedies.follow(alerts, time.monotonic_ns(), time.time())
+        if self.controller.plan is not plan:
+            self._start(writes)
 
     def _react(self, decide: Callable[[int], Rollout]) -> None:
         plan, down = self.controller.plan, self.controller.state.down
@@ -269,6 +298,7 @@ class Service:
     async def _expire_leases(self) -> None:
         while True:
             await asyncio.sleep(_LEASE_CHECK_S)
+            self._on_alerts([])  # remedies run out too, whatever has become of the collector
             now_s = time.monotonic()
             self._heard_s = {
                 (name, rank): self._heard_s.get((name, rank), now_s)

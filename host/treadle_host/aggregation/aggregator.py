@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from treadle_core.errors import TreadleError
-from treadle_core.jobs import Membership
+from treadle_core.jobs import Membership, Progress
 from treadle_core.wire.aggregation import AggregationGrant
 from treadle_host.aggregation.errors import FallbackWarning, mismatch_error, timeout_error
 from treadle_host.aggregation.library import library
 from treadle_host.aggregation.numbers import Compression
 from treadle_host.aggregation.request import Op, Request
+from treadle_host.aggregation.stopwatch import Stopwatch
 from treadle_host.session import Session
 
 DEFAULT_TIMEOUT_S = 60.0
@@ -64,6 +65,7 @@ class Aggregator:
         self._running: AllReduce | None = None
         self._failure: TreadleError | None = None
         self._warned_of: str | None = None
+        self._stopwatch = Stopwatch()
         session.listen(self._on_membership)
         self._on_membership(session.membership)
         self._driver.listen(self._on_news)
@@ -79,6 +81,10 @@ class Aggregator:
         with self._driver.locked():
             counters = self._c.aggregation_counters(self._engine)
             return Counters(*(getattr(counters, name) for name in Counters._fields))
+
+    def progress(self) -> Progress:
+        """Return how long this rank's all-reduces have taken so far. Any thread may call it."""
+        return self._stopwatch.read(self._driver.now_ns())
 
     def start(
         self,
@@ -106,6 +112,7 @@ class Aggregator:
             if not self._c.aggregation_start(self._engine, started.request.struct):
                 self._running = None
                 raise MemoryError
+            self._stopwatch.start(self._driver.now_ns())
         return started
 
     def wait_for(self, started: AllReduce) -> None:
@@ -191,6 +198,7 @@ class Aggregator:
         else:
             ended.error = self._failure
         ended.ended_ns, self._running = self._driver.now_ns(), None
+        self._stopwatch.stop(ended.ended_ns, ended.request.input.nbytes)
 
     def _timeout_error(self, timeout_s: float) -> TreadleError:
         assert self._membership

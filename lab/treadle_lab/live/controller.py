@@ -9,6 +9,7 @@ from treadle_core.errors import TreadleError
 from treadle_core.profiles import profile_named
 from treadle_core.program import load_program, treadle_program
 from treadle_lab.live.record import CONFIG, LabFiles
+from treadle_lab.live.reports import LISTENER
 
 
 def main(files: LabFiles) -> None:
@@ -21,6 +22,7 @@ def main(files: LabFiles) -> None:
         plugins=config.plugins,
         store=str(files.run / "state.db"),
         switch_sockets=files.sockets,
+        listener=LISTENER,
     )
     serve(build_fabric(config.spec), options)
 

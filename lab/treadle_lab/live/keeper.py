@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 from treadle_core.errors import TreadleError
+from treadle_lab.live import reports
 from treadle_lab.live.namespaces import name_hosts, settle_in
 from treadle_lab.live.record import CONFIG, RECORD, LabFiles, LabRecord
 from treadle_lab.live.supervisor import supervise
@@ -26,6 +27,7 @@ def main(files: LabFiles, lifeline_fd: int) -> None:
     threading.Thread(target=_follow, args=[lifeline_fd, orders], daemon=True).start()
     pid = settle_in()
     config = CONFIG.validate_json(files.config.read_bytes())
+    reports.make_address()
     supervise(_controller(files), files.logs, files.run)
 
     state = config.state()
@@ -36,6 +38,7 @@ def main(files: LabFiles, lifeline_fd: int) -> None:
     from treadle_lab.live import network  # Mininet, too, loads while the others do
 
     name_hosts({name: each.ip for name, each in fabric.endpoints.items()}, files.run)
+    reports.make_cables(fabric)
     net = network.build_network(fabric)
     if config.target == "bmv2":
         for switch, process in zip(fabric.switches.values(), switches, strict=True):

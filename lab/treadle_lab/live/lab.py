@@ -22,7 +22,7 @@ from treadle_core.paths import home, socket_path
 from treadle_lab.live import call
 from treadle_lab.live.namespaces import enter_command, environment, run
 from treadle_lab.live.record import CONFIG, RECORD, LabFiles
-from treadle_lab.live.switches import interface_name
+from treadle_lab.live.switches import interface_name, report_interface
 
 if TYPE_CHECKING:
     from treadle_core.client import Client
@@ -151,10 +151,12 @@ class Lab:
             self._set_loss(link, percent)
 
     def interface(self, end: str) -> tuple[str, str]:
-        """Return the node and the interface for `NODE:PORT`, or for a host's first NIC."""
+        """Return the node and the interface for `NODE:PORT`, `SWITCH:reports` or a host."""
         node, _, port = end.partition(":")
         ends = [e for link in self.fabric.links for e in (link.a, link.b) if e.node == node]
         self.command(node, [])
+        if port == "reports" and node in self.fabric.switches:
+            return node, report_interface(self.fabric, self.fabric.switches[node])
         for each in ends:
             if str(each.port) == port or (not port and node in self.fabric.hosts):
                 return node, interface_name(self.fabric, each)

@@ -12,7 +12,7 @@ from treadle_controller.state import State
 from treadle_core.errors import TreadleError
 from treadle_core.paths import socket_path
 from treadle_lab.live.record import CONFIG
-from treadle_lab.live.switches import QUEUE_PACKETS, interfaces_of, shaped_rates_bps
+from treadle_lab.live.switches import QUEUE_PACKETS, all_interfaces_of, shaped_rates_bps
 from treadle_switch import Event, LiveSwitch, Options
 
 
@@ -21,7 +21,7 @@ def main(config: Path, sockets: Path, alone: str) -> None:
     state = CONFIG.validate_json(config.read_bytes()).state()
     switches = {
         name: LiveSwitch(
-            interfaces_of(state.fabric, switch),
+            all_interfaces_of(state.fabric, switch, alone=bool(alone)),
             _options(state, switch, ticks=not alone),
             address=f"unix:{socket_path(sockets, name)}",
             device_id=1,
@@ -47,7 +47,7 @@ def main(config: Path, sockets: Path, alone: str) -> None:
 
 def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
     profile, mtu = state.profile, state.fabric.mtu
-    events = {Event.PORT_DOWN, Event.PORT_UP, Event.QUEUE_DROP} | ({Event.TICK} if ticks else set())
+    events = set(Event) - {Event.RESUME} - (set() if ticks else {Event.TICK})
     return Options(
         cpu_port=profile.cpu_port,
         priority_queues=len(profile.queue_weights),
@@ -58,6 +58,7 @@ def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
         queue_weights=profile.queue_weights,
         ordered_queues=profile.ordered_queues,
         port_rates_bps=shaped_rates_bps(switch),
+        pfc=True,
         event_port=profile.event_port,
         events=frozenset(events),
         tick_ns=state.probe_period_ns if ticks else None,

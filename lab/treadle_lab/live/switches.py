@@ -22,6 +22,9 @@ MAX_SHAPED_BPS = 10**9
 
 QUEUE_PACKETS = 1024
 
+REPORT_PORT = 506
+"""Each switch has a cable from this port to the collector."""
+
 _FIRST_THRIFT_PORT = 9090
 _MAX_INTERFACE_NAME = 15
 _START_S = 60
@@ -49,6 +52,17 @@ def interfaces_of(fabric: Fabric, switch: Switch) -> dict[int, str]:
     return {p.number: interface_name(fabric, End(switch.name, p.number)) for p in switch.ports}
 
 
+def report_interface(fabric: Fabric, switch: Switch) -> str:
+    """Return the interface by which a switch's reports leave."""
+    return interface_name(fabric, End(switch.name, REPORT_PORT))
+
+
+def all_interfaces_of(fabric: Fabric, switch: Switch, *, alone: bool = False) -> dict[int, str]:
+    """Return a switch's interfaces with the collector's, which one that runs `alone` lacks."""
+    reports = {} if alone else {REPORT_PORT: report_interface(fabric, switch)}
+    return interfaces_of(fabric, switch) | reports
+
+
 def shaped_rates_bps(switch: Switch) -> dict[int, int]:
     """Return the rates of the ports that need shaping."""
     return {p.number: p.link.rate_bps for p in switch.ports if p.link.rate_bps <= MAX_SHAPED_BPS}
@@ -62,9 +76,8 @@ def switch_processes(
     `config` is the file that `state` came from. Each serves P4Runtime on `sockets/NAME.sock`.
     """
     if state.profile.name == "bmv2":
-        return [
-            _bmv2(state, name, sockets) for name in ([alone] if alone else state.fabric.switches)
-        ]
+        names = [alone] if alone else state.fabric.switches
+        return [_bmv2(state, name, sockets, alone=bool(alone)) for name in names]
     rack = [sys.executable, "-m", "treadle_lab.live.rack", str(config), str(sockets), alone or ""]
     return [Process("switches", rack)]
 
@@ -76,13 +89,14 @@ def configure_all(processes: Iterable[Process]) -> None:
             each.result()
 
 
-def _bmv2(state: State, name: str, sockets: Path) -> Process:
+def _bmv2(state: State, name: str, sockets: Path, *, alone: bool) -> Process:
     fabric, profile, switch = state.fabric, state.profile, state.fabric.switches[name]
     thrift_port = _FIRST_THRIFT_PORT + switch.id
     queues = len(profile.queue_weights)
+    interfaces = all_interfaces_of(fabric, switch, alone=alone)
     command = [
         BMV2,
-        *(f"--interface={port}@{each}" for port, each in interfaces_of(fabric, switch).items()),
+        *(f"--interface={port}@{each}" for port, each in interfaces.items()),
         *("--thrift-port", str(thrift_port), "--device-id", "1", "--no-p4", "--"),
         *("--grpc-server-addr", f"unix:{socket_path(sockets, name)}"),
         *("--cpu-port", str(profile.cpu_port), "--priority-queues", str(queues)),

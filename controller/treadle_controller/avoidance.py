@@ -1,0 +1,30 @@
+"""Which working links the fabric can do without. A poor link is better than none."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from treadle_controller.fabric import Link
+from treadle_controller.reachability import cut_off
+from treadle_controller.state import State
+
+_MOST = 0.25  # of the links between switches. If more than that seem lossy, the links are not why.
+
+
+def obstacle(state: State, link: Link) -> str | None:
+    """Return why `link` cannot be routed around as well as those that are down, if it cannot."""
+    if link.a.node not in state.fabric.switches:
+        return f"it is the only link of {link.a}"
+    if lost := cut_off(state, replace(state, down=state.down | {link})):
+        return f"that would cut off {', '.join(lost[:5])}{' and more' * (len(lost) > 5)}"
+    return None
+
+
+def avoidable(state: State, wanted: Iterable[Link]) -> list[Link]:
+    """Return as many of `wanted`, in order, as can go. `state.down` has only the dead links."""
+    between_switches = sum(link.a.node in state.fabric.switches for link in state.fabric.links)
+    chosen: list[Link] = []
+    for link in wanted:
+        if len(chosen) < max(1, int(_MOST * between_switches)) and not obstacle(state, link):
+            chosen.append(link)
+            state = replace(state, down=state.down | {link})
+    return chosen

@@ -1,0 +1,298 @@
+"""Baselines, and alerts with hysteresis. It has no clock: each period brings a picture."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from statistics import fmean, median
+
+from treadle_controller.collector import causes
+from treadle_controller.collector.views import (
+    Alert,
+    AlertKind,
+    Baseline,
+    Cause,
+    JobHealth,
+    LinkView,
+    Picture,
+    RankHealth,
+)
+from treadle_controller.fabric.telemetry import AlertSettings
+from treadle_core.units import format_duration
+
+FABRIC = "fabric"
+
+_CLEARED_KEPT = 1000
+_SAME_SIZE = 1.25  # all-reduces that differ by more than this factor are other work
+_LEAST_EFFICIENCY_FALL = 0.01
+
+
+@dataclass
+class JobBaseline:
+    """What is normal for a job with these members. `recorded` has the readings that will say."""
+
+    members: tuple[int, ...]
+    normal: JobHealth | None = None
+    recorded: list[JobHealth] = field(default_factory=list)
+
+
+@dataclass
+class Memory:
+    """What outlives the collector's process."""
+
+    last_id: int = 0
+    alerts: list[Alert] = field(default_factory=list)
+    """The oldest first."""
+    jobs: dict[str, JobBaseline] = field(default_factory=dict)
+    pause_rate: float | None = None
+    pause_rates: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """`excess` is how much worse than `baseline` it is, as a share of that."""
+
+    kind: AlertKind
+    subject: str
+    value: float
+    baseline: float
+    excess: float
+    summary: str
+    explain: Callable[[], Cause]
+
+
+class Alerts:
+    """Compares each period with the baselines."""
+
+    def __init__(self, settings: AlertSettings, memory: Memory | None = None) -> None:
+        self.settings = settings
+        self.memory = memory or Memory()
+        self.version = 0
+        """Moves when an alert or a baseline has changed in a way that is worth saving."""
+        self.latest: dict[str, JobHealth] = {}
+        self._open = {(a.kind, a.subject): a for a in self.memory.alerts if a.cleared_s is None}
+        self._streaks: dict[tuple[AlertKind, str], int] = {}
+        self._pause_rate: float | None = None
+
+    @property
+    def active(self) -> list[Alert]:
+        """The alerts that have not cleared."""
+        return list(self._open.values())
+
+    def normal(self, job: str) -> JobHealth | None:
+        """Return a job's baseline, if it has one."""
+        return self.memory.jobs[job].normal if job in self.memory.jobs else None
+
+    def baselines(self) -> list[Baseline]:
+        """Return every baseline, with the latest value beside it."""
+        memory, full = self.memory, self.settings.baseline_periods
+        views = [
+            Baseline(
+                "all_reduce_time",
+                name,
+                job.normal.all_reduce_ns if job.normal else None,
+                self.latest[name].all_reduce_ns if name in self.latest else None,
+                full if job.normal else len(job.recorded),
+            )
+            for name, job in memory.jobs.items()
+        ]
+        normal = cluster_efficiency(job.normal for job in memory.jobs.values() if job.normal)
+        periods = max((view.periods for view in views), default=0)
+        now = cluster_efficiency(self.latest.values())
+        pauses = memory.pause_rate, self._pause_rate, len(memory.pause_rates)
+        return [
+            *views,
+            Baseline("efficiency", FABRIC, normal, now, periods),
+            Baseline("pause_rate", FABRIC, *pauses),
+        ]
+
+    def record_baselines(self, time_s: float) -> None:
+        """Take the periods to come as normal. The alerts that the old baselines raised end."""
+        memory = self.memory
+        memory.jobs = {name: JobBaseline(job.members) for name, job in memory.jobs.items()}
+        memory.pause_rate, memory.pause_rates = None, []
+        self._streaks.clear()
+        self.version += 1
+        for kind, subject in [key for key in self._open if key[0] != "lossy_link"]:
+            self._clear(kind, subject, time_s)
+
+    def on_jobs(self, members: Mapping[str, tuple[int, ...]], time_s: float) -> None:
+        """Follow the jobs. One that has ended, or moved, loses its baseline and its alert."""
+        jobs = self.memory.jobs
+        for name in [name for name, job in jobs.items() if job.members != members.get(name)]:
+            self._forget(name, time_s)
+        for name, ranks in members.items():
+            jobs.setdefault(name, JobBaseline(ranks))
+
+    def on_lossy_links(self, links: Iterable[LinkView], time_s: float) -> None:
+        """Keep an alert for each of these. The controller has applied the hysteresis."""
+        named = {f"{link.source} > {link.target}": link for link in links}
+        for kind, subject in list(self._open):
+            if kind == "lossy_link" and subject not in named:
+                self._clear(kind, subject, time_s)
+        for subject, link in named.items():
+            outcome = "is routed around" if link.problem else "is still in use"
+            summary = f"the lossy link {subject} {outcome}"
+            finding = _Finding("lossy_link", subject, link.loss, 0, 1, summary, _lossy(link))
+            self._show(finding, time_s)
+
+    def on_period(
+        self,
+        picture: Picture,
+        readings: Iterable[JobHealth],
+        ports_of: Callable[[str], Collection[str]],
+    ) -> None:
+        """Judge a period. `ports_of` says by which ports a job's packets may leave."""
+
+        def explain(job: str) -> Callable[[], Cause]:
+            normal = self.normal(job)
+            assert normal
+            return lambda: causes.why_slow(picture, self.latest[job], normal, ports_of(job))
+
+        compared = [now for now in readings if self._is_comparable(now, picture.time_s)]
+        for now in compared:
+            self._judge(self._job_finding(now, explain(now.name)), picture.time_s)
+        if compared:
+            self._judge(self._efficiency_finding(explain), picture.time_s)
+        if finding := self._pause_finding(picture):
+            self._judge(finding, picture.time_s)
+
+    def _is_comparable(self, now: JobHealth, time_s: float) -> bool:
+        """Record a reading instead, while the job has no baseline for work of this size."""
+        self.latest[now.name], job = now, self.memory.jobs[now.name]
+        if job.normal and _is_same_work(job.normal, now):
+            job.recorded.clear()
+            return True
+        job.recorded.append(now)
+        if len(job.recorded) >= self.settings.baseline_periods:
+            self._clear("all_reduce_time", now.name, time_s)
+            job.normal, job.recorded = _median(job.recorded), []
+            self.version += 1
+        return False
+
+    def _job_finding(self, now: JobHealth, explain: Callable[[], Cause]) -> _Finding:
+        normal = self.normal(now.name)
+        assert normal
+        # Somewhat larger all-reduces may take longer in proportion.
+        expected_ns = max(normal.all_reduce_ns, 1) * max(
+            now.size_bytes / (normal.size_bytes or 1), 1
+        )
+        excess = now.all_reduce_ns / expected_ns - 1
+        summary = (
+            f"an all-reduce of job {now.name} takes {format_duration(now.all_reduce_ns)}, "
+            f"{excess:.0%} over its baseline of {format_duration(normal.all_reduce_ns)}"
+        )
+        values = now.all_reduce_ns, normal.all_reduce_ns, excess
+        return _Finding("all_reduce_time", now.name, *values, summary, explain)
+
+    def _efficiency_finding(self, explain: Callable[[str], Callable[[], Cause]]) -> _Finding:
+        """Each job is held against its own baseline, so one that starts or ends is no change."""
+        pairs = [
+            (now, normal)
+            for name, now in self.latest.items()
+            if (normal := self.normal(name)) and _is_same_work(normal, now)
+        ]
+        value, baseline = (cluster_efficiency(side) or 0 for side in zip(*pairs, strict=True))
+        fall = baseline - value
+        excess = fall / baseline if fall > _LEAST_EFFICIENCY_FALL else 0
+        worst, _ = max(pairs, key=lambda p: (p[1].efficiency - p[0].efficiency) * len(p[0].ranks))
+        summary = f"cluster efficiency is {value:.0%}, down from its baseline of {baseline:.0%}"
+        return _Finding("efficiency", FABRIC, value, baseline, excess, summary, explain(worst.name))
+
+    def _pause_finding(self, picture: Picture) -> _Finding | None:
+        memory = self.memory
+        rate = self._pause_rate = picture.pauses_per_s
+        if (baseline := memory.pause_rate) is None:
+            memory.pause_rates.append(rate)
+            if len(memory.pause_rates) >= self.settings.baseline_periods:
+                memory.pause_rate = median(memory.pause_rates)
+                self.version += 1
+            return None
+        excess = rate / max(baseline, self.settings.least_pause_rate, 1e-9) - 1
+        summary = f"PFC pauses come {rate:,.0f} times a second, against {baseline:,.0f} at baseline"
+        values = rate, baseline, excess
+        return _Finding("pause_rate", FABRIC, *values, summary, lambda: causes.why_paused(picture))
+
+    def _judge(self, finding: _Finding, time_s: float) -> None:
+        key, settings = (finding.kind, finding.subject), self.settings
+        clear_at = settings.deviation / 2 if settings.clear_at is None else settings.clear_at
+        is_open = key in self._open
+        is_bad = finding.excess > clear_at if is_open else finding.excess >= settings.deviation
+        streak = self._streaks.pop(key, 0) + 1 if is_bad != is_open else 0
+        self._streaks[key] = streak % settings.periods
+        flips = streak >= settings.periods
+        if is_bad and (is_open or flips):
+            self._show(finding, time_s)
+        elif flips:
+            self._clear(*key, time_s)
+
+    def _show(self, finding: _Finding, time_s: float) -> None:
+        key, cause = (finding.kind, finding.subject), finding.explain()
+        if not (alert := self._open.get(key)):
+            self.memory.last_id += 1
+            alert = self._open[key] = Alert(self.memory.last_id, *key, "", 0, 0, cause, time_s)
+            self.memory.alerts.append(alert)
+            self.version += 1
+        elif cause.kind != "unknown":  # a cause that has just gone still explains this period
+            self.version += cause_key(cause) != cause_key(alert.cause)
+            alert.cause = cause
+        alert.summary, alert.value, alert.baseline = (
+            finding.summary,
+            finding.value,
+            finding.baseline,
+        )
+
+    def _clear(self, kind: AlertKind, subject: str, time_s: float) -> None:
+        self._streaks.pop((kind, subject), None)
+        if alert := self._open.pop((kind, subject), None):
+            alert.cleared_s = time_s
+            self.version += 1
+            if len(self.memory.alerts) > len(self._open) + _CLEARED_KEPT:
+                self.memory.alerts.remove(
+                    next(a for a in self.memory.alerts if a.cleared_s is not None)
+                )
+
+    def _forget(self, job: str, time_s: float) -> None:
+        del self.memory.jobs[job]
+        self.latest.pop(job, None)
+        self._clear("all_reduce_time", job, time_s)
+        blamed = self._open.get(("efficiency", FABRIC))
+        if blamed and blamed.cause.job == job:
+            self._clear("efficiency", FABRIC, time_s)
+        self.version += 1
+
+
+def cause_key(cause: Cause) -> object:
+    """Return what tells one cause from another, without the figures that vary."""
+    return cause.kind, cause.link, cause.rank
+
+
+def cluster_efficiency(jobs: Iterable[JobHealth]) -> float | None:
+    """Return the mean efficiency of these jobs' ranks."""
+    jobs = list(jobs)
+    return fmean([j.efficiency for j in jobs], [len(j.ranks) for j in jobs]) if jobs else None
+
+
+def _lossy(link: LinkView) -> Callable[[], Cause]:
+    return lambda: causes.lossy_link(link)
+
+
+def _is_same_work(normal: JobHealth, now: JobHealth) -> bool:
+    return normal.size_bytes / _SAME_SIZE <= now.size_bytes <= normal.size_bytes * _SAME_SIZE
+
+
+def _median(readings: list[JobHealth]) -> JobHealth:
+    ranks = [
+        RankHealth(
+            each[0].rank,
+            each[0].host,
+            median(rank.all_reduce_ns for rank in each),
+            median(rank.compute_ns for rank in each),
+        )
+        for each in zip(*(reading.ranks for reading in readings), strict=True)
+    ]
+    return JobHealth(
+        readings[0].name,
+        median(reading.all_reduce_ns for reading in readings),
+        median(reading.size_bytes for reading in readings),
+        median(reading.efficiency for reading in readings),
+        ranks,
+    )

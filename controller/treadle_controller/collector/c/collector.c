@@ -1,0 +1,282 @@
+#define _GNU_SOURCE
+#include "collector.h"
+
+#include <pthread.h>
+#include <stddef.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "report.h"
+#include "table.h"
+
+enum { SENDERS = 16384, WAITING = 8192, BATCH = 32, DATAGRAM_BYTES = 9216 };
+enum { SEQUENCE_MASK = (1 << 22) - 1, MOST_LATE = 1024 };
+
+struct sender {
+    uint32_t node, hardware_id; /* the key */
+    uint32_t next_sequence;
+    bool known;
+    uint64_t lost;
+};
+
+/* A stack waits for the report of its last hop. A switch gives one time to all the packets that it
+ * takes in a batch, so those of a flow are numbered in turn. */
+struct arrival_key {
+    struct flow_key flow;
+    uint64_t time;
+    uint32_t node, turn;
+};
+
+struct arrival {
+    struct arrival_key key;
+    uint32_t stacks, joined;
+};
+
+struct waiting_stack {
+    struct arrival_key key;
+    struct stack stack;
+};
+
+struct collector {
+    pthread_mutex_t lock;
+    struct collector_counts counts;
+    uint64_t now_ns;
+    struct table senders, arrivals, stacks, flows, branches, samples;
+    struct path paths[COLLECTOR_PATHS];
+};
+
+static void copy_stack(struct stack *to, const struct stack *from) {
+    memcpy(to, from, offsetof(struct stack, data) + from->bytes);
+}
+
+static void count_losses(struct collector *collector, const struct group *group) {
+    struct sender key = {.node = group->node, .hardware_id = group->hardware_id};
+    struct sender *sender = table_find(&collector->senders, &key, true, collector->now_ns);
+    uint32_t ahead = (group->sequence - sender->next_sequence) & SEQUENCE_MASK;
+    if (!sender->known || (!group->sequence && ahead > MOST_LATE)) {
+        sender->lost = 0; /* it has restarted, or we have */
+    } else if (ahead <= SEQUENCE_MASK / 2) {
+        sender->lost += ahead;
+        collector->counts.lost += ahead;
+    } else if (SEQUENCE_MASK - ahead < MOST_LATE && sender->lost) { /* late, and not lost */
+        sender->lost--;
+        collector->counts.lost--;
+        return;
+    }
+    sender->known = true;
+    sender->next_sequence = (group->sequence + 1) & SEQUENCE_MASK;
+}
+
+static void sight(struct collector *collector, struct table *table, const struct report *report,
+                  enum sighting_kind kind, uint16_t port, uint8_t detail) {
+    struct sighting_key key = {report->flow, report->hop.node, port, kind, detail};
+    struct sighting *sighting = table_find(table, &key, true, collector->now_ns);
+    sighting->latest = report->hop;
+    sighting->seen_ns = collector->now_ns;
+    sighting->count++;
+    sighting->depth_sum += report->hop.depth;
+    sighting->latency_sum += report->hop.latency;
+    if (report->hop.depth > sighting->peak_depth)
+        sighting->peak_depth = report->hop.depth;
+}
+
+static struct arrival_key arrival_of(const struct report *report) {
+    return (struct arrival_key){report->flow, report->hop.ingress_time, report->hop.node, 0};
+}
+
+static void keep_stack(struct collector *collector, const struct report *report) {
+    struct arrival_key key = arrival_of(report);
+    struct arrival *arrival = table_find(&collector->arrivals, &key, true, collector->now_ns);
+    key.turn = arrival->stacks++;
+    struct waiting_stack *waiting = table_find(&collector->stacks, &key, true, collector->now_ns);
+    copy_stack(&waiting->stack, &report->stack);
+}
+
+/* Gives the report of a last hop its stack. If none waits, the stack is empty. */
+static void join_stack(struct collector *collector, struct report *report) {
+    report->stack = (struct stack){.complete = true};
+    struct arrival_key key = arrival_of(report);
+    struct arrival *arrival = table_find(&collector->arrivals, &key, false, collector->now_ns);
+    if (!arrival)
+        return;
+    key.turn = arrival->joined++;
+    if (arrival->joined == arrival->stacks)
+        table_remove(&collector->arrivals, arrival);
+    struct waiting_stack *waiting = table_find(&collector->stacks, &key, false, collector->now_ns);
+    if (waiting) {
+        copy_stack(&report->stack, &waiting->stack);
+        table_remove(&collector->stacks, waiting);
+    }
+}
+
+static void follow_route(struct flow *flow) {
+    const struct stack *stack = &flow->path.stack;
+    const struct hop *last = &flow->path.last;
+    uint32_t place_bytes = 4 * __builtin_popcount(stack->instructions & (INT_NODE | INT_PORTS));
+    uint64_t route = mix(last->node, (uint32_t)last->ingress_port << 16 | last->egress_port);
+    flow->stack_latency = 0;
+    for (uint32_t hop = 0; hop < stack->bytes; hop += stack->hop_bytes) {
+        for (uint32_t at = 0; at < place_bytes; at += 4)
+            route = mix(route, load(stack->data + hop + at, 4));
+        if (stack->instructions & INT_LATENCY)
+            flow->stack_latency += load(stack->data + hop + place_bytes, 4);
+    }
+    flow->route_changes += flow->route && flow->route != (route | 1);
+    flow->route = route | 1;
+}
+
+static void take_last_hop(struct collector *collector, struct report *report) {
+    struct flow *flow = table_find(&collector->flows, &report->flow, true, collector->now_ns);
+    flow->seen_ns = collector->now_ns;
+    flow->path.last = report->hop;
+    if (report->same_stack)
+        return;
+    if (!report->has_stack)
+        join_stack(collector, report);
+    struct path *path = &collector->paths[collector->counts.paths++ % COLLECTOR_PATHS];
+    path->flow = report->flow;
+    path->number = flow->path.number = collector->counts.paths;
+    path->last = report->hop;
+    copy_stack(&path->stack, &report->stack);
+    /* A lost stack is no change of route. */
+    if (report->stack.bytes || !flow->path.stack.bytes) {
+        copy_stack(&flow->path.stack, &report->stack);
+        follow_route(flow);
+    }
+}
+
+static void take_report(struct collector *collector, struct report *report) {
+    struct collector_counts *counts = &collector->counts;
+    const struct hop *hop = &report->hop;
+    bool leaves = hop->egress_port != REPORT_NO_PORT;
+    uint16_t port = leaves ? hop->egress_port : hop->ingress_port;
+    counts->received++;
+    counts->flow += report->tracked;
+    counts->queue += report->congested;
+    counts->drop += report->dropped;
+    if (report->dropped) {
+        sight(collector, &collector->samples, report, SEEN_DROPPED, port, report->reason);
+        return;
+    }
+    if (report->congested)
+        sight(collector, &collector->samples, report, SEEN_QUEUED, port, hop->queue);
+    if (!report->tracked || report->flow.kind == FLOW_OTHER)
+        return;
+    if (report->flow.kind != FLOW_IP)
+        sight(collector, &collector->branches, report, leaves ? SEEN_LEAVING : SEEN_ABSORBED, port, 0);
+    else if (report->has_stack && !(report->metadata_bits & INT_PORTS))
+        keep_stack(collector, report);
+    else
+        take_last_hop(collector, report);
+}
+
+static bool take_datagram(struct collector *collector, struct bytes rest, bool framed) {
+    struct group group;
+    if ((framed && !read_envelope(&rest)) || !read_group(&rest, &group))
+        return false;
+    count_losses(collector, &group);
+    do {
+        struct report report;
+        if (!read_report(&rest, group.node, &report))
+            return false;
+        take_report(collector, &report);
+    } while (rest.size);
+    return true;
+}
+
+void collector_take(struct collector *collector, const uint8_t *data, uint32_t size, bool framed,
+                    uint64_t now_ns) {
+    pthread_mutex_lock(&collector->lock);
+    collector->now_ns = now_ns;
+    collector->counts.malformed += !take_datagram(collector, (struct bytes){data, size}, framed);
+    pthread_mutex_unlock(&collector->lock);
+}
+
+int collector_receive(struct collector *collector, int fd, bool framed) {
+    uint8_t buffers[BATCH][DATAGRAM_BYTES];
+    struct iovec parts[BATCH];
+    struct mmsghdr messages[BATCH];
+    for (int i = 0; i < BATCH; i++) {
+        parts[i] = (struct iovec){buffers[i], DATAGRAM_BYTES};
+        messages[i].msg_hdr = (struct msghdr){.msg_iov = &parts[i], .msg_iovlen = 1};
+    }
+    int count = recvmmsg(fd, messages, BATCH, MSG_WAITFORONE, NULL);
+    if (count < 0)
+        return count;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    for (int i = 0; i < count; i++)
+        collector_take(collector, buffers[i], messages[i].msg_len, framed,
+                       now.tv_sec * UINT64_C(1000000000) + now.tv_nsec);
+    return count;
+}
+
+struct collector_counts collector_counts(struct collector *collector) {
+    pthread_mutex_lock(&collector->lock);
+    struct collector_counts counts = collector->counts;
+    counts.evicted =
+        collector->flows.evicted + collector->branches.evicted + collector->samples.evicted;
+    pthread_mutex_unlock(&collector->lock);
+    return counts;
+}
+
+uint32_t collector_paths(struct collector *collector, uint64_t after, struct path *out) {
+    pthread_mutex_lock(&collector->lock);
+    uint64_t end = collector->counts.paths;
+    if (end > COLLECTOR_PATHS && after < end - COLLECTOR_PATHS)
+        after = end - COLLECTOR_PATHS;
+    uint32_t count = 0;
+    while (after < end)
+        out[count++] = collector->paths[after++ % COLLECTOR_PATHS];
+    pthread_mutex_unlock(&collector->lock);
+    return count;
+}
+
+static uint32_t copy(struct collector *collector, struct table *table, uint64_t since_ns,
+                     bool clears, void *out) {
+    pthread_mutex_lock(&collector->lock);
+    uint32_t count = table_copy(table, since_ns, out);
+    if (clears && count)
+        table_clear(table);
+    pthread_mutex_unlock(&collector->lock);
+    return count;
+}
+
+uint32_t collector_flows(struct collector *collector, uint64_t since_ns, struct flow *out) {
+    return copy(collector, &collector->flows, since_ns, false, out);
+}
+
+uint32_t collector_branches(struct collector *collector, uint64_t since_ns, struct sighting *out) {
+    return copy(collector, &collector->branches, since_ns, false, out);
+}
+
+uint32_t collector_samples(struct collector *collector, struct sighting *out) {
+    return copy(collector, &collector->samples, 0, true, out);
+}
+
+struct collector *collector_new(uint64_t seed) {
+    struct collector *c = calloc(1, sizeof *c);
+    if (!c)
+        return NULL;
+    pthread_mutex_init(&c->lock, NULL);
+    uint32_t arrival = sizeof(struct arrival_key), sighting = sizeof(struct sighting_key);
+    if (table_open(&c->senders, SENDERS, offsetof(struct sender, next_sequence),
+                   sizeof(struct sender), seed) &&
+        table_open(&c->arrivals, WAITING, arrival, sizeof(struct arrival), seed) &&
+        table_open(&c->stacks, WAITING, arrival, sizeof(struct waiting_stack), seed) &&
+        table_open(&c->flows, COLLECTOR_FLOWS, sizeof(struct flow_key), sizeof(struct flow), seed) &&
+        table_open(&c->branches, COLLECTOR_SIGHTINGS, sighting, sizeof(struct sighting), seed) &&
+        table_open(&c->samples, COLLECTOR_SIGHTINGS, sighting, sizeof(struct sighting), seed))
+        return c;
+    collector_free(c);
+    return NULL;
+}
+
+void collector_free(struct collector *c) {
+    struct table *tables[] = {&c->senders, &c->arrivals, &c->stacks,
+                              &c->flows,   &c->branches, &c->samples};
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+        table_close(tables[i]);
+    pthread_mutex_destroy(&c->lock);
+    free(c);
+}

@@ -1,0 +1,95 @@
+/* Reads Telemetry Report v2.0 into tables of a fixed size. Any thread may call any function. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define COLLECTOR_STACK_BYTES 384
+#define COLLECTOR_PATHS 4096
+#define COLLECTOR_FLOWS 16384
+#define COLLECTOR_SIGHTINGS 32768
+
+enum flow_kind { FLOW_OTHER, FLOW_IP, FLOW_MULTICAST, FLOW_AGGREGATION };
+
+/* A job's flow has the job as its destination, and a multicast flow an endpoint id as its source.
+ * Any other frame has its EtherType as its source. Keys are compared as bytes, so none has gaps. */
+struct flow_key {
+    uint32_t source, destination;
+    uint16_t source_port, destination_port;
+    uint16_t kind, protocol;
+};
+
+/* What the reporting switch says of itself. */
+struct hop {
+    uint64_t ingress_time;
+    uint32_t node, latency, depth;
+    uint16_t ingress_port, egress_port;
+    uint8_t queue;
+};
+
+/* The hops before the last, as they were on the wire. */
+struct stack {
+    uint16_t instructions, domain_instructions;
+    uint16_t hop_bytes, bytes;
+    bool complete;
+    uint8_t data[COLLECTOR_STACK_BYTES];
+};
+
+struct path {
+    struct flow_key flow;
+    uint64_t number;
+    struct hop last;
+    struct stack stack;
+};
+
+struct flow {
+    struct path path; /* the latest; its start is the key */
+    uint64_t seen_ns;
+    uint64_t stack_latency;
+    uint64_t route; /* a hash of the nodes and ports, or 0 before the first whole path */
+    uint32_t route_changes;
+};
+
+enum sighting_kind { SEEN_QUEUED, SEEN_DROPPED, SEEN_LEAVING, SEEN_ABSORBED };
+
+/* A flow at one port of one switch. `detail` is a queue, or the reason for a drop. */
+struct sighting_key {
+    struct flow_key flow;
+    uint32_t node;
+    uint16_t port;
+    uint8_t kind, detail;
+};
+
+struct sighting {
+    struct sighting_key key;
+    struct hop latest;
+    uint64_t seen_ns, depth_sum, latency_sum;
+    uint32_t count, peak_depth;
+};
+
+struct collector_counts {
+    uint64_t received, flow, queue, drop, paths, lost, malformed, evicted;
+};
+
+struct collector;
+
+struct collector *collector_new(uint64_t seed);
+void collector_free(struct collector *collector);
+
+/* Takes a report's UDP payload or, if `framed`, its whole Ethernet frame. */
+void collector_take(struct collector *collector, const uint8_t *data, uint32_t size, bool framed,
+                    uint64_t now_ns);
+
+/* Waits for datagrams, and takes a batch of them at the monotonic clock's time. Returns how many,
+ * or -1 with errno set. */
+int collector_receive(struct collector *collector, int fd, bool framed);
+
+struct collector_counts collector_counts(struct collector *collector);
+
+/* Each copies to `out`, which has room for a whole table, and returns how many it copied. */
+uint32_t collector_paths(struct collector *collector, uint64_t after, struct path *out);
+/* These two forget what has not been seen since `since_ns`. */
+uint32_t collector_flows(struct collector *collector, uint64_t since_ns, struct flow *out);
+uint32_t collector_branches(struct collector *collector, uint64_t since_ns, struct sighting *out);
+/* The samples of queues and drops. This forgets them all. */
+uint32_t collector_samples(struct collector *collector, struct sighting *out);

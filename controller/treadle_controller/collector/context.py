@@ -1,0 +1,131 @@
+"""What the controller tells the collector, and the names that it gives to the switches' numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from ipaddress import IPv4Address
+from typing import Self
+
+from treadle_controller.collector import reports
+from treadle_controller.collector.reports import Flow, Hop, PacketPath
+from treadle_controller.collector.views import FlowName, HopView, PathView
+from treadle_controller.controller import Controller
+from treadle_controller.fabric import End, Fabric, Link, Port
+from treadle_core.jobs import Job
+from treadle_core.profiles import Profile
+from treadle_core.wire.base import PROTOCOL_TCP, PROTOCOL_UDP
+from treadle_core.wire.congestion import UDP_PORT_ROCE
+from treadle_core.wire.telemetry import REPORT_NO_PORT
+
+_PROTOCOLS = {1: "icmp", PROTOCOL_TCP: "tcp", PROTOCOL_UDP: "udp"}
+
+
+@dataclass(frozen=True)
+class Context:
+    """The fabric as the controller has it. `lossy` is by the port that misses packets."""
+
+    fabric: Fabric
+    profile: Profile
+    period_ns: int
+    jobs: tuple[Job, ...] = ()
+    problems: Mapping[Link, str] = field(default_factory=dict)
+    """Why each link that is routed around is."""
+    lossy: Mapping[End, float] = field(default_factory=dict)
+    port_maps: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+    """For a switch whose reports do not use the fabric's port numbers, its number for each."""
+
+    @classmethod
+    def of(cls, controller: Controller) -> Self:
+        """Return the context of a controller's present state."""
+        state = controller.state
+        problems = {link: controller.links.reason(link) for link in state.down}
+        lossy = dict(controller.losses.lossy)
+        return cls(
+            state.fabric, state.profile, state.telemetry_period_ns, state.jobs, problems, lossy
+        )
+
+    @property
+    def depth_unit(self) -> str:
+        """What `depth` counts."""
+        return "bytes" if self.profile.cell_bytes else "packets"
+
+    def depth(self, reported: float) -> int:
+        """Return a queue's depth in `depth_unit`."""
+        return round(reported * (self.profile.cell_bytes or 1))
+
+    def port(self, node: int, device_port: int) -> tuple[End, Port] | None:
+        """Return the port that a report names, if the fabric has it."""
+        return self._ports.get((node, device_port))
+
+    def host_of(self, job: Job, rank: int) -> str:
+        """Return the name of a rank's endpoint."""
+        return self.fabric.endpoint_by_id[job.members[rank]].name
+
+    def flow_name(self, flow: Flow) -> FlowName:
+        """Name a flow."""
+        if flow.kind == reports.OTHER:
+            return FlowName(f"EtherType {flow.source:#06x}", "other")
+        if flow.kind == reports.IP:
+            return self._ip_flow_name(flow)
+        job = self._job_names.get(flow.destination, f"#{flow.destination}")
+        if flow.kind == reports.AGGREGATION:
+            return FlowName(f"aggregation of job {job}", "aggregation", job=job)
+        endpoint = self.fabric.endpoint_by_id.get(flow.source)
+        source = endpoint.name if endpoint else f"#{flow.source}"
+        return FlowName(f"multicast of job {job} from {source}", "multicast", source, job=job)
+
+    def path_view(self, path: PacketPath) -> PathView:
+        """Name a path's hops."""
+        flow, hops = path.flow, self.hop_views(path.hops)
+        source, destination = self._host(flow.source), self._host(flow.destination)
+        # A stack whose report was lost leaves a path that does not begin at its source.
+        complete = path.complete and bool(hops) and hops[0].came_from == source.partition(".")[0]
+        ports = flow.source_port, flow.destination_port
+        return PathView(source, destination, flow.protocol, *ports, complete, hops)
+
+    def hop_views(self, hops: tuple[Hop, ...]) -> list[HopView]:
+        """Name the hops that are at the fabric's switches."""
+        return [self._hop_view(hop) for hop in hops if hop.get("node") in self.fabric.switch_by_id]
+
+    def _hop_view(self, hop: Hop) -> HopView:
+        came, went = (
+            self.port(hop["node"], hop.get(k, 0)) for k in ("ingress_port", "egress_port")
+        )
+        nowhere = "" if hop.get("egress_port") == REPORT_NO_PORT else "?"
+        return HopView(
+            self.fabric.switch_by_id[hop["node"]].name,
+            came[1].peer.node if came else "?",
+            went[1].peer.node if went else nowhere,
+            hop.get("latency", 0) * self.profile.tick_ns,
+            hop.get("queue", 0),
+            self.depth(hop.get("depth", 0)),
+            self.depth_unit,
+            came[0].port if came else 0,
+            went[0].port if went else 0,
+        )
+
+    def _ip_flow_name(self, flow: Flow) -> FlowName:
+        source, destination = self._host(flow.source), self._host(flow.destination)
+        ports = flow.source_port, flow.destination_port
+        protocol = _PROTOCOLS.get(flow.protocol, f"protocol {flow.protocol}")
+        if (flow.protocol, flow.destination_port) == (PROTOCOL_UDP, UDP_PORT_ROCE):
+            protocol = "roce"
+        ends = f"{source}:{ports[0]} > {destination}:{ports[1]}"
+        label = f"{ends if any(ports) else f'{source} > {destination}'} {protocol}"
+        return FlowName(label, "ip", source, destination, flow.protocol, *ports)
+
+    def _host(self, ip: int) -> str:
+        endpoint = self.fabric.endpoint_by_ip.get(ip)
+        return endpoint.name if endpoint else str(IPv4Address(ip))
+
+    @cached_property
+    def _job_names(self) -> Mapping[int, str]:
+        return {job.id: job.name for job in self.jobs}
+
+    @cached_property
+    def _ports(self) -> Mapping[tuple[int, int], tuple[End, Port]]:
+        return {
+            (switch.id, self.port_maps.get(name, {}).get(number, number)): (End(name, number), port)
+            for name, switch in self.fabric.switches.items()
+            for number, port in switch.port_at.items()
+        }

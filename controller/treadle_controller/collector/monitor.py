@@ -1,0 +1,181 @@
+"""The collector's logic, with no socket and no clock, so its process and virtual time share it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache
+
+from treadle_controller.collector import picture
+from treadle_controller.collector.alerts import Alerts, Memory, cluster_efficiency
+from treadle_controller.collector.context import Context
+from treadle_controller.collector.counters import Key, Reading, next_reading
+from treadle_controller.collector.progress import JobProgress
+from treadle_controller.collector.reports import Collector
+from treadle_controller.collector.views import Alert, FlowView, PathView, Picture
+from treadle_core.jobs import Progress
+
+# A flow that lasts is reported at least once a period, but only a sample of its packets may count.
+_FLOW_PERIODS = 10
+_BRANCH_PERIODS = 3
+_READING_PERIODS = 3
+
+
+class Monitor:
+    """Takes reports, counters and the ranks' progress, and makes a picture and alerts of them.
+
+    `now_ns` is on the clock that stamps the reports, and `time_s` is the time that people see.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        collector: Collector | None = None,
+        memory: Memory | None = None,
+        time_s: float = 0,
+    ) -> None:
+        self.context = context
+        self.collector = collector or Collector()
+        self.judge = Alerts(context.fabric.spec.telemetry.alerts, memory)
+        self._readings: dict[str, Reading] = {}
+        self._progress: dict[str, JobProgress] = {}
+        self._picture = Picture(time_s, context.period_ns / 1e9)
+        self._now_ns = 0
+        self.on_context(context, time_s)
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """Every alert that is still kept, the newest first."""
+        return self.judge.memory.alerts[::-1]
+
+    @property
+    def isolated_count(self) -> int:
+        """How many flows the last period saw in a congesting queue."""
+        return len(self._picture.isolated)
+
+    def on_context(self, context: Context, time_s: float) -> None:
+        """Follow the controller. A lossy link raises its alert at once."""
+        self.context, self.judge.settings = context, context.fabric.spec.telemetry.alerts
+        self._readings = {s: r for s, r in self._readings.items() if s in context.fabric.switches}
+        self._progress = {j.name: self._progress.get(j.name) or JobProgress() for j in context.jobs}
+        self.judge.on_jobs({job.name: job.members for job in context.jobs}, time_s)
+        links = picture.link_views(context, self._rates())
+        self._picture = replace(self._picture, time_s=time_s, links=links)
+        self.judge.on_lossy_links((link for link in links if link.loss), time_s)
+
+    def on_counters(self, switch: str, totals: Mapping[Key, int], now_ns: int) -> None:
+        """Take a switch's totals."""
+        if switch in self.context.fabric.switches:
+            self._readings[switch] = next_reading(self._readings.get(switch), totals, now_ns)
+
+    def on_progress(self, job: str, rank: int, progress: Progress) -> None:
+        """Take a rank's totals."""
+        if job in self._progress:
+            self._progress[job].on_progress(rank, progress)
+
+    def end_period(self, now_ns: int, time_s: float) -> None:
+        """Make the next picture, and judge it."""
+        context, self._now_ns = self.context, now_ns
+        queued, dropped = self.collector.take_samples()
+        rates = self._rates()
+        totals = {key: n for each in self._readings.values() for key, n in each.totals.items()}
+        links = picture.link_views(context, rates)
+        now = self._picture = Picture(
+            time_s,
+            context.period_ns / 1e9,
+            links,
+            picture.queue_views(context, queued),
+            picture.isolated_flows(context, queued),
+            drops=picture.drop_views(context, totals, rates, dropped),
+            pauses_per_s=sum(link.pauses_per_s for link in links),
+        )
+        readings = []
+        for job in context.jobs:
+            progress, normal = self._progress[job.name], self.judge.normal(job.name)
+            reading = progress.reading(context, job)
+            if reading := reading or (progress.stall(context, job, normal) if normal else None):
+                readings.append(reading)
+        trees = cache(self._ports_by_job)
+        self.judge.on_period(now, readings, lambda job: self._ports_of(job, trees()))
+
+    def picture(self, flows: int = 100, queues: int = 100) -> Picture:
+        """Return the latest picture, with this many flows, isolated flows and queues at most."""
+        shown, count = self._flows(flows)
+        jobs = list(self.judge.latest.values())
+        return replace(
+            self._picture,
+            queues=self._picture.queues[:queues],
+            isolated=self._picture.isolated[:flows],
+            flows=shown,
+            flow_count=count,
+            jobs=jobs,
+            efficiency=cluster_efficiency(jobs),
+            reports=self.collector.counts,
+        )
+
+    def flows(
+        self,
+        source: str | None = None,
+        destination: str | None = None,
+        job: str | None = None,
+        limit: int = 100,
+    ) -> list[FlowView]:
+        """Return the watched flows that match, the slowest first."""
+        return self._flows(limit, source, destination, job)[0]
+
+    def paths_after(self, number: int, source: int, destination: int) -> tuple[list[PathView], int]:
+        """Return the paths between two addresses since path `number`, and where to go on from."""
+        latest = self.collector.count
+        paths = self.collector.paths_after(number, source, destination)
+        return [self.context.path_view(path) for path in paths if path.number <= latest], latest
+
+    def _flows(
+        self,
+        limit: int,
+        source: str | None = None,
+        destination: str | None = None,
+        job: str | None = None,
+    ) -> tuple[list[FlowView], int]:
+        context, now_ns = self.context, self._now_ns
+        sender, receiver = (
+            context.fabric.endpoint(name) if name else None for name in (source, destination)
+        )
+        views = [
+            tree
+            for tree in self._trees()
+            if job in (None, tree.flow.job)
+            and (not sender or any(hop.came_from == sender.host for hop in tree.hops))
+            and (not receiver or any(hop.went_to == receiver.host for hop in tree.hops))
+        ]
+        count = len(views)
+        if job is None:
+            addresses = (int(end.ip) if end else None for end in (sender, receiver))
+            since_ns = now_ns - _FLOW_PERIODS * context.period_ns
+            records, matching = self.collector.flows(since_ns, limit, *addresses)
+            views += [picture.flow_view(context, record, now_ns) for record in records]
+            count += matching
+        return sorted(views, key=lambda view: view.latency_ns, reverse=True)[:limit], count
+
+    def _trees(self) -> list[FlowView]:
+        branches = self.collector.branches(self._now_ns - _BRANCH_PERIODS * self.context.period_ns)
+        return picture.tree_views(self.context, branches, self._now_ns)
+
+    def _rates(self) -> dict[Key, float]:
+        """A switch that no longer answers has no rates."""
+        since_ns = self._now_ns - _READING_PERIODS * self.context.period_ns
+        fresh = (each for each in self._readings.values() if each.time_ns >= since_ns)
+        return {key: rate for each in fresh for key, rate in each.per_s.items()}
+
+    def _ports_by_job(self) -> Mapping[str | None, set[str]]:
+        ports: dict[str | None, set[str]] = defaultdict(set)
+        for tree in self._trees():
+            ports[tree.flow.job] |= {f"{hop.switch}:{hop.egress_port}" for hop in tree.hops}
+        return ports
+
+    def _ports_of(self, name: str, trees: Mapping[str | None, set[str]]) -> Collection[str]:
+        """Return the ports of a job's hosts and its trees or, if those are unseen, of any tree."""
+        fabric = self.context.fabric
+        job = next(job for job in self.context.jobs if job.name == name)
+        links = [fabric.endpoint_by_id[member].link for member in job.members]
+        if name not in trees:
+            links += [link for link in fabric.links if link.a.node in fabric.switches]
+        return {str(end) for link in links for end in (link.a, link.b)} | trees.get(name, set())

@@ -1,0 +1,137 @@
+"""Makes the parts of a `Picture` from the counters' rates and the reports' records."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from treadle_controller.collector.context import Context
+from treadle_controller.collector.counters import Key
+from treadle_controller.collector.reports import Branch, Flow, FlowRecord, Sighting
+from treadle_controller.collector.views import (
+    DropView,
+    FlowName,
+    FlowShare,
+    FlowView,
+    IsolatedFlow,
+    LinkView,
+    QueueView,
+)
+from treadle_controller.fabric import End
+from treadle_core.wire.base import DropReason, Queue
+
+_FLOWS_NAMED = 16  # for each queue, and each kind of drop
+_QUEUES = {queue.value: queue.name.lower() for queue in Queue}
+
+
+def link_views(context: Context, per_s: Mapping[Key, float]) -> list[LinkView]:
+    """Return both directions of every link."""
+    views = []
+    for link in context.fabric.links:
+        for source, target in ((link.a, link.b), (link.b, link.a)):
+            sent, *rates = (
+                per_s.get(Key(what, source), 0.0)
+                for what in ("bytes", "packets", "pauses", "marked", "isolated")
+            )
+            view = LinkView(str(source), str(target), link.rate_bps, 8 * sent)
+            view.utilisation = min(view.load_bps / link.rate_bps, 1.0)
+            view.packets_per_s, view.pauses_per_s, view.marked_per_s, view.isolated_per_s = rates
+            view.loss, view.problem = context.lossy.get(target, 0.0), context.problems.get(link)
+            view.to_host = target.node not in context.fabric.switches
+            views.append(view)
+    return views
+
+
+def queue_views(context: Context, samples: Iterable[Sighting]) -> list[QueueView]:
+    """Return the queues that were sampled, the deepest first."""
+    by_queue: dict[tuple[int, int, int], list[Sighting]] = defaultdict(list)
+    for sample in samples:
+        by_queue[sample.node, sample.port, sample.detail].append(sample)
+    views = []
+    for (node, number, queue), seen in by_queue.items():
+        if not (found := context.port(node, number)):
+            continue
+        count = sum(each.reports for each in seen)
+        views.append(
+            QueueView(
+                str(found[0]),
+                str(found[1].peer),
+                _QUEUES.get(queue, str(queue)),
+                context.depth(sum(each.depth_sum for each in seen) / count),
+                context.depth(max(each.peak_depth for each in seen)),
+                context.depth_unit,
+                sum(each.latency_sum for each in seen) * context.profile.tick_ns // count,
+                count,
+                [FlowShare(name, times / count) for name, times in _heaviest(context, seen)],
+            )
+        )
+    return sorted(views, key=lambda view: view.depth, reverse=True)
+
+
+def isolated_flows(context: Context, samples: Iterable[Sighting]) -> list[IsolatedFlow]:
+    """Return the flows that were seen in a congesting queue, the most often seen first."""
+    ports: dict[Flow, list[str]] = defaultdict(list)
+    for sample in sorted(samples, key=lambda sample: sample.reports, reverse=True):
+        if sample.detail == Queue.CONGESTING and (found := context.port(sample.node, sample.port)):
+            ports[sample.flow].append(str(found[0]))
+    return [IsolatedFlow(context.flow_name(flow), at) for flow, at in ports.items()]
+
+
+def drop_views(
+    context: Context,
+    totals: Mapping[Key, int],
+    per_s: Mapping[Key, float],
+    samples: Iterable[Sighting],
+) -> list[DropView]:
+    """Return each switch's drops by reason, the most frequent first."""
+    examples: dict[End, list[Sighting]] = defaultdict(list)
+    for sample in samples:
+        if switch := context.fabric.switch_by_id.get(sample.node):
+            examples[End(switch.name, sample.detail)].append(sample)
+    views = []
+    for key in (key for key in totals if key.what == "drops"):
+        seen = examples[key.end]
+        ports = (context.port(each.node, each.port) for each in seen)
+        views.append(
+            DropView(
+                key.end.node,
+                DropReason(key.end.port).name.lower(),
+                totals[key],
+                per_s.get(key, 0.0),
+                [name for name, _ in _heaviest(context, seen)],
+                sorted({str(found[0]) for found in ports if found}),
+            )
+        )
+    return sorted(views, key=lambda view: (view.packets_per_s, view.packets), reverse=True)
+
+
+def flow_view(context: Context, record: FlowRecord, now_ns: int) -> FlowView:
+    """Return a watched IP flow."""
+    path, name = context.path_view(record.path), context.flow_name(record.path.flow)
+    latency_ns = sum(hop.latency_ns for hop in path.hops)
+    age_s = max(now_ns - record.seen_ns, 0) / 1e9
+    return FlowView(name, path.hops, path.complete, latency_ns, record.path_changes, age_s)
+
+
+def tree_views(context: Context, branches: Iterable[Branch], now_ns: int) -> list[FlowView]:
+    """Return the jobs' flows, each with its hops in the order of their tiers."""
+    trees: dict[Flow, list[Branch]] = defaultdict(list)
+    for branch in branches:
+        trees[branch.flow].append(branch)
+    switches, views = context.fabric.switches, []
+    for flow, tree in trees.items():
+        if not (hops := context.hop_views(tuple(branch.hop for branch in tree))):
+            continue
+        hops.sort(key=lambda h: (switches[h.switch].tier, switches[h.switch].id, h.egress_port))
+        # It is whole if every switch that a hop names has a hop of its own.
+        named = {node for hop in hops for node in (hop.came_from, hop.went_to) if node in switches}
+        complete = named <= {hop.switch for hop in hops}
+        age_s = max(now_ns - max(branch.seen_ns for branch in tree), 0) / 1e9
+        latency_ns = max(hop.latency_ns for hop in hops)
+        views.append(FlowView(context.flow_name(flow), hops, complete, latency_ns, 0, age_s))
+    return views
+
+
+def _heaviest(context: Context, seen: Sequence[Sighting]) -> list[tuple[FlowName, int]]:
+    times: Counter[Flow] = Counter()
+    for each in seen:
+        times[each.flow] += each.reports
+    return [(context.flow_name(flow), count) for flow, count in times.most_common(_FLOWS_NAMED)]

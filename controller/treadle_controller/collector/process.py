@@ -1,0 +1,211 @@
+"""The collector's own process. `live/collector.py` starts it, and is its only caller.
+
+Threads in C take the reports. The event loop reads the switches' counters, ends each period, and
+answers the controller. It ends when the controller's end of the channel closes.
+"""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import grpc
+from pydantic import TypeAdapter, ValidationError
+
+from treadle_controller.collector.alerts import Memory, cause_key
+from treadle_controller.collector.channel import Channel, Start, Targets
+from treadle_controller.collector.counters import SwitchCounters
+from treadle_controller.collector.metrics import metrics_text
+from treadle_controller.collector.monitor import Monitor
+from treadle_controller.collector.reports import Collector
+from treadle_controller.collector.views import Alert, Baseline, FlowView, Picture, ReportCounts
+from treadle_controller.fabric import Switch
+from treadle_controller.live.connection import Connection, Target
+from treadle_controller.schema import Schema
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import p4i
+
+log = logging.getLogger("treadle_controller.collector")
+
+_SHORTEST_PERIOD_S = 0.05  # shorter ones are for virtual time
+_adapter = cache(TypeAdapter)
+_schema = lru_cache(8)(lambda p4info: Schema(p4i.P4Info.FromString(p4info)))
+
+
+class _Reader:
+    """Reads one switch's counters. That needs no election, so it takes nothing from the leader."""
+
+    def __init__(self, switch: Switch, target: Target, p4info: bytes) -> None:
+        self.source = switch, target, p4info
+        self.connection = Connection(target)
+        self._counters = SwitchCounters(_schema(p4info), switch, target.ports)
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self, monitor: Monitor) -> asyncio.Task[None]:
+        """Read, unless the last read has yet to end."""
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._read(monitor))
+        return self._task
+
+    async def _read(self, monitor: Monitor) -> None:
+        with suppress(grpc.RpcError):  # the controller says what is wrong with a switch
+            totals = self._counters.totals(await self.connection.read(self._counters.queries))
+            monitor.on_counters(self.connection.target.name, totals, time.monotonic_ns())
+
+
+class _Process:
+    def __init__(self, channel: Channel, start: Start, collector: Collector) -> None:
+        self._channel, self._file = channel, start.memory
+        self._monitor = Monitor(start.context, collector, _load(start.memory), time.time())
+        self._targets: Targets = {}
+        self._readers: dict[str, _Reader] = {}
+        self._saved = 0
+        self._logged: dict[int, object] = {}
+
+    async def run(self) -> None:
+        monitor = self._monitor
+        handlers: Mapping[str, Callable[..., Any]] = {
+            "context": self._on_context,
+            "progress": monitor.on_progress,
+            "counts": lambda: monitor.collector.counts,
+            "paths": monitor.paths_after,
+            "metrics": self._metrics,
+            "picture": lambda *limits: _json(Picture, monitor.picture(*limits)),
+            "flows": lambda *filters: _json(list[FlowView], monitor.flows(*filters)),
+            "alerts": self._alerts,
+            "baselines": self._baselines,
+        }
+        async with asyncio.TaskGroup() as tasks:
+            periods = tasks.create_task(self._keep_time())
+            while message := await self._channel.receive():
+                number, name, arguments = message
+                try:
+                    answer = handlers[name](*arguments)
+                except TreadleError as error:
+                    answer = TreadleError(str(error))
+                if number:
+                    self._channel.send((number, answer))
+            periods.cancel()
+
+    def _on_context(self, changes: Mapping[str, Any], targets: Targets | None) -> None:
+        """Only the fields that have changed come, since a fabric may be large."""
+        self._monitor.on_context(replace(self._monitor.context, **changes), time.time())
+        self._targets = self._targets if targets is None else targets
+        self._follow_alerts()
+
+    def _metrics(self) -> tuple[bytes, ReportCounts]:
+        return metrics_text(self._monitor), self._monitor.collector.counts
+
+    def _alerts(self, active: bool) -> bytes:
+        alerts = [each for each in self._monitor.alerts if each.cleared_s is None or not active]
+        return _json(list[Alert], alerts)
+
+    def _baselines(self, record: bool) -> bytes:
+        if record:
+            self._monitor.judge.record_baselines(time.time())
+            self._follow_alerts()
+        return _json(list[Baseline], self._monitor.judge.baselines())
+
+    async def _keep_time(self) -> None:
+        loop, monitor = asyncio.get_running_loop(), self._monitor
+        while True:
+            period_s = max(monitor.context.period_ns / 1e9, _SHORTEST_PERIOD_S)
+            ends_s = loop.time() + period_s
+            await self._follow_targets()
+            if reads := [reader.start(monitor) for reader in self._readers.values()]:
+                await asyncio.wait(reads, timeout=period_s / 2)
+            monitor.end_period(time.monotonic_ns(), time.time())
+            self._follow_alerts()
+            self._channel.send((0, monitor.judge.active))
+            await self._channel.drain()
+            await asyncio.sleep(ends_s - loop.time())
+
+    async def _follow_targets(self) -> None:
+        switches = self._monitor.context.fabric.switches
+        wanted = {n: (switches[n], *each) for n, each in self._targets.items() if n in switches}
+        for name, reader in list(self._readers.items()):
+            if reader.source != wanted.get(name):
+                await self._readers.pop(name).connection.close()
+        for name in wanted.keys() - self._readers.keys():
+            with suppress(TreadleError):  # its certificate is unreadable, as the controller says
+                self._readers[name] = _Reader(*wanted[name])
+
+    def _follow_alerts(self) -> None:
+        """Log and save what has changed."""
+        judge = self._monitor.judge
+        if judge.version == self._saved:
+            return
+        for alert in judge.active:
+            if self._logged.get(alert.id) != cause_key(alert.cause):
+                log.warning("alert %d: %s; cause: %s", alert.id, alert.summary, alert.cause.summary)
+        logged = {alert.id: cause_key(alert.cause) for alert in judge.active}
+        for number in self._logged.keys() - logged.keys():
+            log.info("alert %d has cleared", number)
+        self._logged, self._saved = logged, judge.version
+        _save(self._file, judge.memory)
+
+
+def _json(kind: Any, value: object) -> bytes:
+    return _adapter(kind).dump_json(value)
+
+
+def _load(file: Path | None) -> Memory | None:
+    try:
+        return _adapter(Memory).validate_json(file.read_bytes()) if file else None
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError) as error:
+        problem = error.strerror if isinstance(error, OSError) else "it is damaged"
+        log.warning("cannot read the baselines in %s (%s): recording them afresh", file, problem)
+        return None
+
+
+def _save(file: Path | None, memory: Memory) -> None:
+    if not file:
+        return
+    try:
+        unfinished = file.with_suffix(".new")
+        unfinished.write_bytes(_json(Memory, memory))
+        unfinished.replace(file)
+    except OSError as error:
+        log.warning("cannot save the baselines in %s: %s", file, error.strerror)
+
+
+def _receive(collector: Collector, source: socket.socket) -> None:
+    framed = source.family == socket.AF_UNIX  # from the controller, as they left the CPU port
+    while True:
+        collector.receive(source, framed=framed)
+
+
+async def _serve(control: socket.socket, sources: list[socket.socket]) -> None:
+    channel = await Channel.open(control)
+    if not (start := await channel.receive()):
+        return
+    try:
+        collector = Collector(secrets.randbits(64))
+    except TreadleError as error:
+        channel.send(TreadleError(str(error)))
+        await channel.drain()
+        return
+    for source in sources:
+        threading.Thread(target=_receive, args=(collector, source), daemon=True).start()
+    channel.send("ready")
+    await _Process(channel, start, collector).run()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    first, *others = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    with suppress(ConnectionError):
+        asyncio.run(_serve(first, others))
+    os._exit(0)  # Python's own exit would free the tables under the threads

@@ -1,0 +1,64 @@
+"""Turns the totals that each rank sends into readings of its job."""
+
+from statistics import fmean
+
+from treadle_controller.collector.context import Context
+from treadle_controller.collector.views import JobHealth, RankHealth
+from treadle_core.jobs import Job, Progress
+
+
+class JobProgress:
+    """One job's ranks. They report at their own times, so a reading waits for the last of them."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, Progress] = {}
+        self._read: dict[int, Progress] = {}
+
+    def on_progress(self, rank: int, progress: Progress) -> None:
+        """Take a rank's totals. Its first are only a start, as are those of a new process."""
+        before = self._latest.get(rank)
+        if not before or any(now < was for now, was in zip(progress[:4], before, strict=False)):
+            self._read[rank] = progress
+        self._latest[rank] = progress
+
+    def reading(self, context: Context, job: Job) -> JobHealth | None:
+        """Return the means since the last reading, once every rank has more all-reduces to show."""
+        ranks = range(len(job.members))
+        if not all(
+            rank in self._latest and self._latest[rank].all_reduces > self._read[rank].all_reduces
+            for rank in ranks
+        ):
+            return None
+        views, sizes = [], []
+        for rank in ranks:
+            now, was = self._latest[rank], self._read[rank]
+            count = now.all_reduces - was.all_reduces
+            times_ns = (now.reducing_ns - was.reducing_ns, now.computing_ns - was.computing_ns)
+            views.append(
+                RankHealth(rank, context.host_of(job, rank), *(t / count for t in times_ns))
+            )
+            sizes.append((now.size_bytes - was.size_bytes) / count)
+        self._read = dict(self._latest)
+        return _health(job, views, fmean(sizes))
+
+    def stall(self, context: Context, job: Job, normal: JobHealth) -> JobHealth | None:
+        """Return the all-reduce that has yet to end as a reading, if it is far beyond `normal`.
+
+        A rank that does not wait in it has not come to it, so all that time counts as its compute.
+        """
+        waited_ns = max((each.waiting_ns for each in self._latest.values()), default=0)
+        if waited_ns < 2 * max(context.period_ns, normal.all_reduce_ns):
+            return None
+        views = []
+        for usual in normal.ranks:
+            waits = 2 * self._latest.get(usual.rank, Progress()).waiting_ns >= waited_ns
+            times_ns = (waited_ns, usual.compute_ns) if waits else (0, usual.compute_ns + waited_ns)
+            views.append(RankHealth(usual.rank, context.host_of(job, usual.rank), *times_ns))
+        return _health(job, views, normal.size_bytes)
+
+
+def _health(job: Job, ranks: list[RankHealth], size_bytes: float) -> JobHealth:
+    reducing_ns = fmean(rank.all_reduce_ns for rank in ranks)
+    computing_ns = fmean(rank.compute_ns for rank in ranks)
+    efficiency = computing_ns / (reducing_ns + computing_ns or 1)
+    return JobHealth(job.name, reducing_ns, size_bytes, efficiency, ranks)

@@ -1,0 +1,196 @@
+"""The controller's side of the collector's process: it starts it, tells it and asks it.
+
+Nothing here waits on the reaction's path, and a collector that is slow, stopped or dead costs the
+controller only its answers.
+"""
+
+import asyncio
+import logging
+import os
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import fields
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from treadle_controller.collector.channel import Channel, Start, Targets
+from treadle_controller.collector.context import Context
+from treadle_controller.collector.reports import is_report
+from treadle_controller.collector.views import Alert
+from treadle_controller.state import Listener
+from treadle_core.errors import TreadleError
+from treadle_core.wire.telemetry import UDP_PORT_REPORT
+
+log = logging.getLogger(__name__)
+
+_MODULE = "treadle_controller.collector.process"
+_NICENESS = 5
+_CONTEXT_S = 0.1
+_ANSWER_S = 30
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.2, 30
+_MAX_BACKLOG_BYTES = 1 << 20
+_SOCKET_BYTES = 1 << 24  # Linux grants what net.core.rmem_max and wmem_max allow
+
+
+class CollectorError(TreadleError):
+    """The collector does not answer."""
+
+
+def report_socket(listener: Listener) -> socket.socket:
+    """Return the socket at which reports come from the switches' report ports."""
+    reports = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    reports.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BYTES)
+    try:
+        reports.bind((str(listener.address), UDP_PORT_REPORT))
+    except OSError as error:
+        reports.close()
+        hint = "; that port needs CAP_NET_BIND_SERVICE" * isinstance(error, PermissionError)
+        where = f"{listener.address}:{UDP_PORT_REPORT}"
+        raise TreadleError(f"cannot take reports at {where}: {error.strerror}{hint}") from None
+    return reports
+
+
+class CollectorProcess:
+    """Keeps one collector running. It reads `sources`, and keeps its baselines in `memory`."""
+
+    def __init__(self, sources: Sequence[socket.socket] = (), memory: Path | None = None) -> None:
+        self.problem: str | None = "it is starting"
+        """Why the collector cannot answer."""
+        self.pid: int | None = None
+        self.count = self.malformed = 0
+        """Paths, and malformed reports, as of the last call for metrics."""
+        self._sources, self._memory = sources, memory
+        self._relay: socket.socket | None = None
+        self._channel: Channel | None = None
+        self._settled = asyncio.Event()
+        self._numbers = count(1)
+        self._asked: dict[int, asyncio.Future[Any]] = {}
+
+    def take(self, frame: bytes) -> bool:
+        """Pass on `frame`, unread, if it is a report. Tell whether it was."""
+        if not is_report(frame):
+            return False
+        if self._relay:
+            with suppress(OSError):  # the collector is behind, and will count it as lost
+                self._relay.send(frame, socket.MSG_DONTWAIT)
+        return True
+
+    def tell(self, name: str, *arguments: object) -> None:
+        """Send news that a later message makes good if this one is lost."""
+        if self._channel and self._channel.backlog_bytes < _MAX_BACKLOG_BYTES:
+            self._channel.send((0, name, arguments))
+
+    async def ask(self, name: str, *arguments: object, timeout_s: float = _ANSWER_S) -> Any:
+        """Return the answer of one of the handlers in `collector/process.py`."""
+        number = next(self._numbers)
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self._settled.wait()
+                if not (channel := self._channel):
+                    raise CollectorError(f"the collector is not running: {self.problem}")
+                answer = self._asked[number] = asyncio.get_running_loop().create_future()
+                await channel.drain()
+                channel.send((number, name, arguments))
+                outcome = await answer
+        except (TimeoutError, ConnectionError):
+            raise CollectorError(f"the collector did not answer within {timeout_s:g} s") from None
+        finally:
+            self._asked.pop(number, None)
+        if isinstance(outcome, TreadleError):
+            raise outcome
+        return outcome
+
+    async def run(
+        self,
+        look: Callable[[], tuple[Context, Targets]],
+        on_alerts: Callable[[list[Alert]], object],
+    ) -> None:
+        """Start the collector, and start it again whenever it ends, until cancelled."""
+        self._relay, relayed = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        with self._relay, relayed:
+            self._relay.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
+            loop, retry_s = asyncio.get_running_loop(), _FIRST_RETRY_S
+            while True:
+                started_s = loop.time()
+                try:
+                    self.problem = await self._run_once([relayed, *self._sources], look, on_alerts)
+                except OSError as error:
+                    self.problem = f"it cannot start: {error.strerror}"
+                log.error("the collector is not running: %s", self.problem)
+                self._settled.set()
+                lasted = loop.time() - started_s > _LAST_RETRY_S
+                retry_s = _FIRST_RETRY_S if lasted else min(2 * retry_s, _LAST_RETRY_S)
+                await asyncio.sleep(retry_s)
+
+    async def _run_once(
+        self,
+        sources: Sequence[socket.socket],
+        look: Callable[[], tuple[Context, Targets]],
+        on_alerts: Callable[[list[Alert]], object],
+    ) -> str:
+        """Return why it ended."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs, ExitStack() as undo:
+            descriptors = [each.fileno() for each in (theirs, *sources)]
+            child = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", _MODULE, *map(str, descriptors)),
+                stdin=asyncio.subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,  # Ctrl-C is for the controller, whose end is then its end
+            )
+            theirs.close()
+            self.pid = child.pid
+            try:
+                with suppress(OSError):
+                    ours_now = os.getpriority(os.PRIO_PROCESS, 0)
+                    os.setpriority(os.PRIO_PROCESS, child.pid, ours_now + _NICENESS)
+                channel = await Channel.open(ours)
+                undo.callback(channel.close)
+                context = look()[0]
+                channel.send(Start(context, self._memory))
+                if isinstance(greeting := await channel.receive(), TreadleError):
+                    return str(greeting)
+                if greeting:
+                    undo.callback(asyncio.create_task(self._update(channel, context, look)).cancel)
+                    await self._listen(channel, on_alerts)
+            finally:
+                with suppress(ProcessLookupError):
+                    child.kill()
+                status = await child.wait()
+        return f"it ended with status {status}"
+
+    async def _listen(self, channel: Channel, on_alerts: Callable[[list[Alert]], object]) -> None:
+        self._channel, self.problem = channel, None
+        self._settled.set()
+        try:
+            while message := await channel.receive():
+                number, answer = message
+                if not number:
+                    on_alerts(answer)
+                elif (asked := self._asked.get(number)) and not asked.done():
+                    asked.set_result(answer)
+        finally:
+            self._channel = None
+            for asked in (each for each in self._asked.values() if not each.done()):
+                asked.set_result(CollectorError("the collector ended before it answered"))
+
+    async def _update(
+        self, channel: Channel, told: Context, look: Callable[[], tuple[Context, Targets]]
+    ) -> None:
+        """Look at the controller's state now and then, so that a reaction has no one to tell."""
+        told_targets: Targets | None = None
+        with suppress(ConnectionError):
+            while True:
+                context, targets = look()
+                values = {each.name: getattr(context, each.name) for each in fields(context)}
+                changes = {k: value for k, value in values.items() if value != getattr(told, k)}
+                if changes or targets != told_targets:
+                    channel.send(
+                        (0, "context", (changes, None if targets == told_targets else targets))
+                    )
+                    told, told_targets = context, targets
+                    await channel.drain()
+                await asyncio.sleep(_CONTEXT_S)

@@ -1,0 +1,115 @@
+"""Decides which links lose packets in silence. See `p4src/v1model/losses.p4`.
+
+A switch reports a link's counts only after it has lost something. A restart, an outage and an
+overrun at the receiver each make one such report, or two. A lossy link makes them again and again.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from treadle_controller.fabric import End
+from treadle_controller.fabric.telemetry import LossSettings
+from treadle_controller.mechanisms.liveness import LossReport
+
+_LEAST_REPORTS = 4
+_MEMORY = 60  # times the persistence, within which those reports must come
+_RELAPSE_NS = 600 * 10**9
+_LONGEST_QUIET_NS = 3600 * 10**9
+# A link that is routed around carries only probes. It has healed once it has carried enough of
+# them to have lost this many at its old rate, which a lossy link does once in a thousand times.
+_EXPECTED_LOSSES = 7
+
+
+class _Mark(NamedTuple):
+    """Counts since the first report, which do not wrap."""
+
+    time_ns: int
+    sent: int
+    lost: int
+
+
+@dataclass
+class _Record:
+    latest: LossReport
+    marks: deque[_Mark] = field(default_factory=lambda: deque(maxlen=32))
+    first: _Mark | None = None
+    """While the link is lossy, where the evidence began."""
+    relapses: int = 0
+    healed_ns: int | None = None
+
+
+class LossMonitor:
+    """`lossy` is its answer: the share that is lost on the way to each such port."""
+
+    def __init__(self, settings: LossSettings, probe_period_ns: int) -> None:
+        self.settings = settings
+        self.lossy: dict[End, float] = {}
+        self._probe_period_ns = probe_period_ns
+        self._records: dict[End, _Record] = {}
+        self._heals_at_ns: dict[End, int] = {}
+
+    @property
+    def deadline_ns(self) -> int | None:
+        """When `on_timer` is next due."""
+        return min(self._heals_at_ns.values(), default=None)
+
+    def on_report(self, end: End, report: LossReport, now_ns: int, *, excused: bool) -> None:
+        """Take a port's counts. `excused` says that its link is known to be dead, or just was."""
+        record = self._records.setdefault(end, _Record(report))
+        before, record.latest = record.latest, report
+        sent = (report.sent - before.sent) % 2**32
+        lost = sent - (report.received - before.received) % 2**32
+        # When the port ran out of room is known only roughly, so its count cannot be subtracted.
+        if excused or not 0 < lost < sent < 2**31 or report.discarded != before.discarded:
+            record.marks.clear()
+        if not record.marks:
+            record.marks.append(_Mark(now_ns, 0, 0))
+            record.first = record.first and record.marks[0]
+            return
+        last = record.marks[-1]
+        record.marks.append(mark := _Mark(now_ns, last.sent + sent, last.lost + lost))
+        if not record.first and (first := self._evidence(record)):
+            recent = record.healed_ns is not None and now_ns - record.healed_ns < _RELAPSE_NS
+            record.first, record.relapses = first, record.relapses + 1 if recent else 0
+        if record.first:
+            share = (mark.lost - record.first.lost) / (mark.sent - record.first.sent)
+            self.lossy[end] = share
+            if share >= self.settings.threshold or end not in self._heals_at_ns:
+                self._heals_at_ns[end] = now_ns + self._quiet_ns(record, share)
+
+    def on_timer(self, now_ns: int) -> None:
+        """Acquit the links that have lost nothing for long enough."""
+        for end in [end for end, at_ns in self._heals_at_ns.items() if at_ns <= now_ns]:
+            del self._heals_at_ns[end], self.lossy[end]
+            record = self._records[end]
+            record.first, record.healed_ns = None, now_ns
+            record.marks.clear()
+
+    def keep_only(self, ends: set[End]) -> None:
+        """Forget every other port."""
+        for end in self._records.keys() - ends:
+            del self._records[end]
+            self.lossy.pop(end, None)
+            self._heals_at_ns.pop(end, None)
+
+    def _evidence(self, record: _Record) -> _Mark | None:
+        """Return where the latest run of losses began, if it convicts the link."""
+        marks, persistence_ns = list(record.marks), self.settings.persistence
+        for start in reversed(range(len(marks) - _LEAST_REPORTS)):
+            if (
+                persistence_ns
+                <= marks[-1].time_ns - marks[start].time_ns
+                <= _MEMORY * persistence_ns
+            ):
+                steps = [(b.lost - a.lost, b.sent - a.sent) for a, b in pairwise(marks[start:])]
+                steps.remove(max(steps))  # one burst must not make a few stray losses look bad
+                lost, sent = map(sum, zip(*steps, strict=True))
+                return marks[start] if lost >= self.settings.threshold * sent else None
+        return None
+
+    def _quiet_ns(self, record: _Record, share: float) -> int:
+        probes_ns = _EXPECTED_LOSSES / max(share, self.settings.threshold) * self._probe_period_ns
+        backed_off_ns = max(self.settings.hold, int(probes_ns)) << min(record.relapses, 12)
+        return max(self.settings.hold, min(backed_off_ns, _LONGEST_QUIET_NS))

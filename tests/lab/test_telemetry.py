@@ -1,0 +1,181 @@
+"""The collector's process in a lab, behind the real routes and commands."""
+
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.lab import traffic
+from tests.lab.commands import Treadle
+from tests.waiting import eventually
+from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_core.client import RefusedError
+
+TELEMETRY = {
+    "period": "500ms",
+    "watch": [{"protocol": "tcp"}],
+    "loss": {"hold": "1s"},
+    "alerts": {"deviation": 3, "periods": 2, "baseline_periods": 3},
+}
+SPEC = leaf_spine(spines=2, leaves=2, hosts_per_leaf=2, link={"rate": "5M"}, telemetry=TELEMETRY)
+
+
+@pytest.fixture(scope="module")
+def lab(make_lab, target):
+    return make_lab(build_fabric(SPEC), target)
+
+
+@pytest.fixture(autouse=True)
+def log(lab):
+    yield
+    print((lab.files.logs / "controller.log").read_text()[-6000:])  # shown if the test failed
+
+
+def start(lab, host, *arguments, **options):
+    return lab.spawn(host, [sys.executable, traffic.__file__, *map(str, arguments)], **options)
+
+
+@contextmanager
+def running(lab, function, by_host):
+    """Run one of `traffic`'s functions on some hosts, and yield its flag."""
+    flag = lab.files.run / function
+    flag.touch()
+    with ExitStack() as stack:
+        for host, arguments in by_host:
+            process = stack.enter_context(start(lab, host, function, flag, *arguments))
+            stack.callback(process.wait, 120)
+        try:
+            yield flag
+        finally:
+            flag.unlink()
+
+
+def ip(lab, host):
+    return lab.fabric.endpoint(host).ip
+
+
+def alerts(lab, kind):
+    return [alert for alert in lab.client.get("alerts", active=True) if alert["kind"] == kind]
+
+
+def metrics(lab):
+    with httpx.Client(transport=httpx.HTTPTransport(uds=lab.client.address), timeout=30) as client:
+        families = text_string_to_metric_families(client.get("http://treadle/metrics").text)
+    return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+
+
+def signal_collector(lab, name):
+    """The collector is the controller's only child."""
+    parent = (lab.files.run / "controller.pid").read_text()
+    [child] = lab.run(None, "cat", f"/proc/{parent}/task/{parent}/children").stdout.split()
+    assert lab.run(None, "sh", "-c", f"kill -s {name} {child}").returncode == 0
+
+
+def test_a_watched_tcp_stream_arrives_whole_and_its_path_is_known(lab):
+    with start(lab, "h4", "tcp_receiver", 5001, stdout=subprocess.PIPE, text=True) as receiver:
+        receiver.stdout.readline()
+        assert start(lab, "h1", "tcp_sender", ip(lab, "h4"), 5001).wait(120) == 0
+        assert receiver.stdout.read() == "True\n"
+    [flow] = eventually(lambda: lab.client.get("flows", source="h1", destination="h4"))
+    assert flow["flow"]["label"].endswith("> h4:5001 tcp")
+    assert [hop["switch"][:-1] for hop in flow["hops"]] == ["leaf", "spine", "leaf"]
+    assert flow["complete"]
+    with pytest.raises(RefusedError, match="no host is named 'h9'"):
+        lab.client.get("flows", source="h9")
+
+
+def test_an_incast_shows_its_link_and_its_flows(lab):
+    def named():
+        picture = lab.client.get("telemetry")
+        [link] = [each for each in picture["links"] if each["target"] == "h4:0"]
+        queues = [each for each in picture["queues"] if each["target"] == "h4:0"]
+        behind = {share["flow"]["source"] for queue in queues for share in queue["flows"]}
+        return behind == {"h1", "h3"} and link["utilisation"] > 0.5 and picture["isolated"]
+
+    senders = [(host, (ip(lab, "h4"), 6000, 350, 1400)) for host in ("h1", "h3")]
+    with running(lab, "datagrams", senders):
+        eventually(named, 60)
+        eventually(lambda: metrics(lab)["treadle_link_utilisation", "h4", "leaf2:2"] > 0.5)
+    assert metrics(lab)["treadle_reports_total", "queue"] > 0
+    assert (lab.client.get("telemetry")["reports"]["malformed"], alerts(lab, "lossy_link")) == (
+        0,
+        [],
+    )
+
+
+def test_a_dropped_packet_is_shown_with_its_reason_and_its_flow(lab):
+    def shown():
+        drops = lab.client.get("telemetry")["drops"]
+        return [each for each in drops if each["reason"] == "no_route" and each["flows"]]
+
+    with running(lab, "datagrams", [("h1", ("10.99.99.99", 6001, 100, 10))]):
+        drop = eventually(shown)[0]
+    assert [flow["label"] for flow in drop["flows"]] == ["h1:6001 > 10.99.99.99:6001 udp"]
+    assert drop["packets"] > 0
+
+
+@pytest.mark.slow
+def test_a_lossy_link_is_named_and_routed_around_then_taken_back(lab):
+    with running(lab, "datagrams", [("h1", (ip(lab, "h4"), 6002, 500, 100))]):
+        [path] = lab.client.request("POST", "traces", source="h1", destination="h4")
+        spine = path["hops"][1]["switch"]
+        lab.set_loss("leaf1", spine, 20)
+        [ends] = eventually(
+            lambda: [
+                a["cause"]["link"]
+                for a in alerts(lab, "lossy_link")
+                if a["cause"]["link"][0].startswith("leaf1")
+            ]
+        )
+        assert ends[1].startswith(spine)
+        assert "silently loses" in lab.client.get("status")["links_down"][0]["problem"]
+        [path] = lab.client.request("POST", "traces", source="h1", destination="h4")
+        assert path["hops"][1]["switch"] != spine
+        lab.set_loss("leaf1", spine, 0)
+    eventually(lambda: not lab.client.get("status")["links_down"], 120)
+    eventually(lambda: not alerts(lab, "lossy_link"))
+
+
+@pytest.mark.slow
+def test_a_job_is_traced_and_its_straggler_is_named_across_a_restart_of_the_collector(lab):
+    def baseline():
+        with suppress(RefusedError):
+            return next(
+                (b["value"] for b in lab.client.get("baselines") if b["subject"] == "train"), None
+            )
+        return None
+
+    hosts = ("h1", "h2", "h4")
+    with running(lab, "rank", [(host, (n, 3)) for n, host in enumerate(hosts)]) as flag:
+        recorded = eventually(baseline, 120)
+        trees = {
+            t["flow"]["kind"]: t for t in Treadle(lab.files.home).json("trace", "--job", "train")
+        }
+        assert {hop["went_to"] for hop in trees["multicast"]["hops"]} >= {"h2", "h4"}
+        assert {hop["came_from"] for hop in trees["aggregation"]["hops"]} >= set(hosts)
+
+        signal_collector(lab, "KILL")
+        assert eventually(baseline, 60) == recorded
+        flag.write_text("1")
+        [alert] = eventually(
+            lambda: [a for a in alerts(lab, "all_reduce_time") if a["cause"]["rank"] == 1], 120
+        )
+        assert (alert["cause"]["kind"], alert["cause"]["host"]) == ("straggler", "h2")
+    eventually(lambda: not alerts(lab, "all_reduce_time"))
+
+
+@pytest.mark.slow
+def test_the_controller_reacts_while_its_collector_stands_still(lab):
+    signal_collector(lab, "STOP")
+    try:
+        lab.set_link("leaf1", "spine1", up=False)
+        eventually(lambda: lab.client.get("status")["links_down"], 60)
+        assert metrics(lab)["treadle_collector_up",] == 0
+    finally:
+        signal_collector(lab, "CONT")
+        lab.set_link("leaf1", "spine1", up=True)
+    eventually(lambda: not lab.client.get("status")["links_down"], 60)
+    assert metrics(lab)["treadle_collector_up",] == 1
