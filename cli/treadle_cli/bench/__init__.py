@@ -10,6 +10,7 @@ from treadle_cli.bench import (
     multicast,
     sim,
     switch,
+    telemetry,
     training,
 )
 
@@ -24,4 +25,5 @@ app.command("lab")(lab.command)
 app.command("multicast")(multicast.command)
 app.command("sim")(sim.command)
 app.command("switch")(switch.command)
+app.command("telemetry")(telemetry.command)
 app.command("training")(training.command)

@@ -4,10 +4,8 @@ from typing import Annotated
 
 import typer
 
-from treadle_cli.bench.report import report
+from treadle_cli.bench.report import report_parts
 from treadle_cli.output import JsonFlag
-from treadle_core.documents import suggestion
-from treadle_core.errors import TreadleError
 
 
 def command(
@@ -20,9 +18,6 @@ def command(
 
     Example: treadle bench controller --part decide
     """
-    from treadle_lab.bench import combined
     from treadle_lab.bench.controller import PARTS
 
-    for part in (part for part in parts or () if part not in PARTS):
-        raise TreadleError(f"there is no part {part!r}{suggestion(part, PARTS)}")
-    report(combined(PARTS[part]() for part in parts or PARTS), as_json)
+    report_parts(PARTS, parts, as_json)
