@@ -1,10 +1,13 @@
 """All of a lab's embedded switches in one process. A Python apiece would take seconds to start,
 and most of the memory. A switch's name, sent to `rack.control`, restarts that switch."""
 
+import os
+import random
 import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from treadle_controller.fabric import Switch
@@ -14,6 +17,9 @@ from treadle_core.paths import socket_path
 from treadle_lab.live.record import CONFIG
 from treadle_lab.live.switches import QUEUE_PACKETS, all_interfaces_of, shaped_rates_bps
 from treadle_switch import Event, LiveSwitch, Options
+
+_MANY_SWITCHES = 32
+_PACKET_THREAD = "treadle-switch"
 
 
 def main(config: Path, sockets: Path, alone: str) -> None:
@@ -35,14 +41,27 @@ def main(config: Path, sockets: Path, alone: str) -> None:
     with ThreadPoolExecutor(16) as pool:  # opening a packet socket mostly waits for the kernel
         list(pool.map(LiveSwitch.start, switches.values()))
     (sockets / "rack.control").unlink(missing_ok=True)
+    cores = os.sched_getaffinity(0)
     with socket.socket(socket.AF_UNIX) as control:
         control.bind(str(sockets / "rack.control"))
         control.listen()
         while True:
+            if len(switches) >= _MANY_SWITCHES:
+                _keep_python_on_one_core(cores)
             with control.accept()[0] as caller:
                 restarted = switches[caller.recv(256).decode()]
                 restarted.stop()
                 restarted.start()
+
+
+def _keep_python_on_one_core(cores: set[int]) -> None:
+    """Only one thread runs Python at a time. With hundreds, passing the interpreter's lock from
+    core to core takes a third of a write's time."""
+    chosen = {random.choice(sorted(cores))}
+    for thread in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # it has ended
+            forwards = (thread / "comm").read_text().strip() == _PACKET_THREAD
+            os.sched_setaffinity(int(thread.name), cores if forwards else chosen)
 
 
 def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
