@@ -32,6 +32,8 @@ class Profile:
     event_port: int = 509
     pacer_port: int = 508
 
+    buffer_bytes: int = 1_600_000
+    """What a congested port's queues can draw on. ICI's depths are kept within it."""
     queue_weights: tuple[int, ...] = (1, 4, 4, 16)
     """Each queue's share of a busy port, by `wire.base.Queue`. None can starve."""
     ordered_queues: tuple[int, ...] = (Queue.DATA, Queue.CONGESTING)
@@ -68,6 +70,7 @@ VIRTUAL = replace(
     EMBEDDED,
     name="virtual",
     has_pfc=True,
+    buffer_bytes=32_000_000,
     hop_latency_ns=500,
     probe_period_ns=100_000,
     silence_hold_ns=0,

@@ -30,11 +30,12 @@ enum bit<8> IsolationKind {
 
 // How a congesting queue has moved of late. One that was paused has NONE, as has any other queue
 // but for a heavy flow that was left in the data queue, which counts as GROWING.
-enum bit<2> Trend {
+enum bit<3> Trend {
     NONE     = 0,
     DRAINING = 1,
     STANDING = 2,
-    GROWING  = 3
+    GROWING  = 3,
+    SURGING  = 4   // growing at a multiple of the port's rate, as in an incast
 }
 
 header isolation_h {

@@ -1,12 +1,27 @@
 /*
  * RED marking by the depth at dequeue. The chance rises from 0 at `low` along `slope` to `high`,
- * and is 1 beyond it. Plain ECN has one curve for every queue and trend. ICI has two, for a
- * congesting queue that grows and for one that stands.
+ * and is 1 beyond it. Plain ECN has one curve for every queue and trend. ICI has one for each trend
+ * of a congesting queue, and some of those keep a flow's marks apart.
  */
 #ifndef TREADLE_MARKING_P4
 #define TREADLE_MARKING_P4
 
 #include "packet.p4"
+
+// Withdraws a mark that comes within `gap` of the flow's last. A NIC would cut its rate twice.
+control MarkSpacing(inout metadata_t meta, in bit<32> now, in bit<32> gap) {
+    @name(".mark_times") register<bit<32>>(1 << 15) times;
+
+    apply {
+        bit<32> index = (bit<32>)meta.flow_hash[14:0];
+        bit<32> last;
+        times.read(last, index);
+        meta.marked = last == 0 || now - last >= gap;
+        if (meta.marked) {
+            times.write(index, now);
+        }
+    }
+}
 
 control Marking(inout metadata_t meta, in standard_metadata_t standard, in Trend trend) {
     @name(".marked_packets") counter(512, CounterType.packets) marked_packets;
@@ -14,13 +29,19 @@ control Marking(inout metadata_t meta, in standard_metadata_t standard, in Trend
     bit<19> low_depth = 0;
     bit<19> high_depth = 0;
     bit<32> chance_per_unit = 0;
+    bit<19> spaced_depth = 0;
+    bit<32> gap = 0;
 
-    // `slope` is the chance, out of 2^32, that each unit of depth adds.
+    // `slope` is the chance, out of 2^32, that each unit of depth adds. Up to the depth `spaced`,
+    // a flow's marks are `gap_time` apart.
     @name(".mark_by_depth")
-    action mark_by_depth(bit<19> low, bit<19> high, bit<32> slope) {
+    action mark_by_depth(bit<19> low, bit<19> high, bit<32> slope, bit<19> spaced,
+                         bit<32> gap_time) {
         low_depth = low;
         high_depth = high;
         chance_per_unit = slope;
+        spaced_depth = spaced;
+        gap = gap_time;
     }
 
     @name(".marking")
@@ -39,14 +60,17 @@ control Marking(inout metadata_t meta, in standard_metadata_t standard, in Trend
         if (!marking.apply().hit) {
             return;
         }
-        if (standard.deq_qdepth <= low_depth) {
+        bit<19> depth = standard.deq_qdepth;
+        if (depth <= low_depth) {
             return;
         }
         bit<32> draw;
         random(draw, 0, 0xFFFFFFFF);
-        if (standard.deq_qdepth > high_depth
-                || draw < (bit<32>)(standard.deq_qdepth - low_depth) * chance_per_unit) {
-            meta.marked = true;
+        meta.marked = depth > high_depth || draw < (bit<32>)(depth - low_depth) * chance_per_unit;
+        if (meta.marked && depth <= spaced_depth) {
+            MarkSpacing.apply(meta, (bit<32>)standard.egress_global_timestamp, gap);
+        }
+        if (meta.marked) {
             marked_packets.count((bit<32>)standard.egress_port);
         }
     }

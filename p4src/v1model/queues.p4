@@ -34,22 +34,27 @@ control Pauses(in standard_metadata_t standard, in bit<32> now, in bit<32> gap, 
 }
 
 @name(".depth_samples") register<bit<64>>(512) depth_samples;  // when ++ the congesting queue's
+@name(".trends")        register<bit<3>>(512)  trends;
 
-// Compares a port's depth with that of one `window` before. Less than `step` is no movement.
+// Compares a port's depth with that of one `window` before. Less than `step` is no movement,
+// and more than `leap` within the window is a surge.
 control Trends(in bit<32> port, in bit<32> now, in bit<32> depth, in bit<32> window,
-               in bit<32> step, in bool was_paused, out Trend trend) {
-    @name(".trends") register<bit<2>>(512) trends;
-
+               in bit<32> step, in bit<32> leap, in bool was_paused, out Trend trend) {
     apply {
         bit<64> sample;
-        bit<2> found;
+        bit<3> found;
         depth_samples.read(sample, port);
         trends.read(found, port);
         trend = (Trend)found;
         if (was_paused) {
             trend = Trend.NONE;
+        } else if (depth == 0) {
+            trend = Trend.DRAINING;
         } else if (now - sample[63:32] < window) {
-            return;
+            if (depth <= sample[31:0] + leap) {
+                return;
+            }
+            trend = Trend.SURGING;
         } else if (depth > sample[31:0] + step) {
             trend = Trend.GROWING;
         } else if (sample[31:0] > depth + step) {
@@ -58,7 +63,20 @@ control Trends(in bit<32> port, in bit<32> now, in bit<32> depth, in bit<32> win
             trend = Trend.STANDING;
         }
         depth_samples.write(port, now ++ depth);
-        trends.write(port, (bit<2>)trend);
+        trends.write(port, (bit<3>)trend);
+    }
+}
+
+// A congesting queue is crowded when it is long, or has packets that PFC holds back.
+control Crowding(in bit<32> port, in bit<32> now, in bit<32> long_depth, in bit<32> window,
+                 out bool is_crowded) {
+    apply {
+        bit<64> sample;
+        bit<3> trend;
+        depth_samples.read(sample, port);
+        trends.read(trend, port);
+        bool is_held = (Trend)trend == Trend.NONE || now - sample[63:32] > window << 1;
+        is_crowded = sample[31:0] >= long_depth || (sample[31:0] != 0 && is_held);
     }
 }
 
@@ -73,6 +91,7 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
     bit<19> crowded_depth = 0;
     bit<19> patient_depth = 0;
     bit<19> trend_step = 0;
+    bit<19> trend_leap = 0;
     bit<32> trend_window = 0;
     bit<32> period = 0;
     bit<32> hold = 0;
@@ -81,14 +100,15 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
 
     @name(".watch_queues")
     action watch_queues(bit<8> ladder_id, bit<19> busy, bit<19> filling, bit<19> crowded,
-                        bit<19> patience, bit<19> step, bit<32> window_time, bit<32> notice_period,
-                        bit<32> hold_time, bit<32> pause_gap_time) {
+                        bit<19> patience, bit<19> step, bit<19> leap, bit<32> window_time,
+                        bit<32> notice_period, bit<32> hold_time, bit<32> pause_gap_time) {
         ladder = ladder_id;
         busy_depth = busy;
         filling_depth = filling;
         crowded_depth = crowded;
         patient_depth = patience;
         trend_step = step;
+        trend_leap = leap;
         trend_window = window_time;
         period = notice_period;
         hold = hold_time;
@@ -145,10 +165,11 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
             isolation_bars.apply();
             // A flow that joined a crowded congesting queue would be trapped behind another root's
             // flows, and have its host paused. So it is first marked where it is.
-            bit<64> sample;
-            depth_samples.read(sample, port);
-            if (sample[31:0] >= (bit<32>)crowded_depth && depth < patient_depth) {
-                trend = meta.recent_bytes >= bar ? Trend.GROWING : Trend.NONE;
+            bool is_crowded;
+            Crowding.apply(port, now, (bit<32>)crowded_depth, trend_window, is_crowded);
+            if (is_crowded && depth < patient_depth) {
+                bool grew = depth > standard.enq_qdepth;
+                trend = grew && meta.recent_bytes >= bar ? Trend.GROWING : Trend.NONE;
                 return;
             }
             names_flow = may_name_flow && meta.recent_bytes >= bar;
@@ -162,8 +183,8 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
         } else if (standard.priority == QUEUE_CONGESTING) {
             filling = (bit<1>)(depth >= filling_depth);
             names_flow = may_name_flow && depth != 0;
-            Trends.apply(port, now, (bit<32>)depth, trend_window, (bit<32>)trend_step, was_paused,
-                         trend);
+            Trends.apply(port, now, (bit<32>)depth, trend_window, (bit<32>)trend_step,
+                         (bit<32>)trend_leap, was_paused, trend);
             bit<32> last;
             progress_times.read(last, port);
             if (!names_flow && now - last >= period) {

@@ -20,7 +20,7 @@ IN_FLIGHT = 100  # packets: 0.2 s of the link
 
 def fabric_with(**settings):
     isolation = {"bars": [{"depth": "8 kB", "recent": "30 kB"}], "upstream_depth": "10 kB"}
-    roots = {"growing": MARK_ALL, "standing": MARK_ALL}
+    roots = dict.fromkeys(("surging", "growing", "standing"), MARK_ALL)
     congestion = {"ecn": MARK_ALL, "roots": roots, "isolation": isolation, **settings}
     return build_fabric(leaf_spine(link={"rate": "4M"}, congestion=congestion))
 

@@ -28,6 +28,7 @@ HEAVY, LIGHT = 1, 2
 TO_THE_FABRIC = ETHERNET.pack(destination=FABRIC_MAC, ether_type=0x0800)
 ALWAYS = {"low": 0, "high": 0, "chance": 1}
 AT_ANY_ROOT = {"growing": ALWAYS, "standing": ALWAYS, "window": "4us"}
+ASKS_EARLY = {"upstream_depth": "100 kB"}
 
 
 class Packet(NamedTuple):
@@ -134,7 +135,7 @@ def headers(flow, destination, size, dscp=0, ecn=2):
 
 def request_for(flow):
     """Return the isolation message that a congested leaf sends upstream about a flow."""
-    leaf = Leaf()
+    leaf = Leaf(isolation=ASKS_EARLY)
     for _ in range(400):
         leaf.send(flow), leaf.send(flow), leaf.wait(FRAME_NS)
     return leaf.requests[0][1]
@@ -243,7 +244,7 @@ def test_a_busy_data_queue_cannot_starve_the_congesting_queue():
 
 
 def test_a_filling_queue_asks_the_upstream_switch_but_never_a_host():
-    from_spine, from_host = Leaf(), Leaf()
+    from_spine, from_host = Leaf(isolation=ASKS_EARLY), Leaf(isolation=ASKS_EARLY)
     from_spine.overload(2000)
     from_host.overload(2000, port=OTHER_HOST_PORT)
     assert not from_host.requests
@@ -294,6 +295,40 @@ def test_a_queue_that_is_draining_stops_marking():
     leaf.wait(10**6)
     assert len(leaf.packets) > 500
     assert not leaf.marked_flows()
+
+
+def test_an_incast_is_marked_at_once_and_two_flows_that_collide_seldom():
+    def marks(senders, frame_times):
+        leaf = Leaf()
+        for _ in range(frame_times):
+            for flow in range(10, 10 + senders):
+                leaf.send(flow)
+            leaf.wait(FRAME_NS)
+        return Counter(packet.flow for packet in leaf.packets if packet.marked)
+
+    assert min(marks(senders=8, frame_times=500)[flow] for flow in range(10, 18)) > 10
+    assert not marks(senders=2, frame_times=250)
+    assert marks(senders=2, frame_times=2000) == {10: 1, 11: 1}
+
+
+def test_a_gap_keeps_each_flows_marks_apart():
+    leaf = Leaf(mode="ecn", ecn={**ALWAYS, "gap": "10us"})
+    leaf.overload(1200)  # 96 us
+    assert sum(packet.marked for packet in leaf.packets if packet.flow == HEAVY) == 10
+
+
+def test_no_flow_joins_a_congesting_queue_that_is_paused():
+    leaf, newcomer = Leaf(), 3
+    leaf.overload(200)
+    leaf.wait(8_000)
+    assert 0 < leaf.depths()[Queue.CONGESTING] * VIRTUAL.cell_bytes < 300_000
+    leaf.note(leaf.switch.hold(HOST_PORT, Queue.CONGESTING, now_ns=leaf.now_ns))
+    leaf.wait(20_000)
+    queues = set()
+    for _ in range(400):
+        leaf.send(newcomer), queues.add(leaf.join(newcomer)), leaf.wait(FRAME_NS)
+    assert queues == {Queue.DATA}
+    assert newcomer in leaf.marked_flows()
 
 
 def test_beside_a_crowded_congesting_queue_a_heavy_flow_is_first_marked_where_it_is():

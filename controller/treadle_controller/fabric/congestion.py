@@ -25,6 +25,11 @@ class Red(Section):
     chance: Annotated[float, Field(ge=0, le=1)]
     per_rate: RateBps | None = None
     """If set, the depths are for a port of this rate, and others get theirs in proportion."""
+    gap: _Time | None = None
+    """The least time between two marks of one flow. On a slope, it holds only up to `high`."""
+    shrinks_to: _Size | None = None
+    """If set, the depths are for hosts of 100 Gb/s and a buffer of 32 MB. With less of either
+    they shrink in proportion, until `low` is this."""
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
@@ -49,11 +54,12 @@ class IsolationSettings(Section):
     bars: Annotated[tuple[Bar, ...], Field(min_length=1, max_length=16)] = tuple(
         Bar(depth=1000 * depth, recent=1000 * recent) for depth, recent in _BARS
     )
-    upstream_depth: _Size = 100_000
-    """Of the congesting queue, from which the upstream switch is asked to isolate too."""
-    crowded_depth: _Size = 1_000_000
+    upstream_depth: _Size = 2_000_000
+    """Of the congesting queue, from which the upstream switch is asked to isolate too. It is late
+    by default, since a flow that is isolated upstream may be trapped there."""
+    crowded_depth: _Size = 300_000
     """Of the congesting queue, from which heavy flows are left in the data queue..."""
-    patient_depth: _Size = 600_000
+    patient_depth: _Size = 2_000_000
     """...until that is this long."""
     half_life: _Time | None = None
     """Of a flow's recent bytes. It is rounded to a power of two."""
@@ -70,14 +76,24 @@ class IsolationSettings(Section):
 
 
 class RootSettings(Section):
-    """How the mode `ici` marks a congesting queue that is neither paused nor draining."""
+    """How the mode `ici` marks a congesting queue that is not paused, by its trend.
 
-    growing: Red = Red(low=40_000, high=40_000, chance=1)
-    standing: Red = Red(low=50_000, high=300_000, chance=0.02)
+    Isolation already protects the others, and DCQCN is slow to undo a cut. So only an incast is
+    marked at once. A few flows that collide get a long queue, and one mark at a time.
+    """
+
+    surging: Red = Red(low=40_000, high=40_000, chance=1)
+    growing: Red = Red(low=300_000, high=3_000_000, chance=1, gap=150_000, shrinks_to=40_000)
+    standing: Red = Red(low=10**7, high=10**7, chance=1, shrinks_to=100_000)
+    draining: Red = Red(low=10**7, high=10**7, chance=1, shrinks_to=1_000_000)
+    crowded: Red = Red(low=20_000, high=20_000, chance=1, gap=12_000)
+    """For heavy flows that are left in the data queue, beside a crowded congesting queue."""
     window: _Time | None = None
     """Over which a queue's trend is judged."""
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
     """A queue stands while it moves at less than this share of its port's rate."""
+    surge: Annotated[float, Field(ge=1, le=1000)] = 2
+    """A queue surges while it grows at more than this multiple of its port's rate."""
 
 
 class CongestionSettings(Section):

@@ -1,7 +1,7 @@
 """Isolation, marking and flowlets. See `p4src/v1model/congestion.p4`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -33,6 +33,7 @@ HPCC_WATCH = Watch(
 
 _MAX_DEPTH = 2**19 - 1
 _TYPICAL_PACKET_BYTES = 1100
+_FULL_DEPTH_BPS, _FULL_DEPTH_BUFFER_BYTES = 100 * 10**9, 32_000_000
 
 # A default time is what the slowest host takes to send this much. 50 kB is 4 us at 100 Gb/s.
 _NOTICE_PERIOD_BYTES = 50_000
@@ -54,7 +55,14 @@ class Congestion(Mechanism):
 def _plan(fabric: Fabric, profile: Profile) -> Planned:
     host_bps = min(endpoint.link.rate_bps for endpoint in fabric.endpoints.values())
     planner = _Planner(fabric, profile, host_bps)
-    return [(name, tuple(planner.entries(each))) for name, each in fabric.switches.items()]
+    shared: dict[Hashable, tuple[Entry, ...]] = {}  # most switches have the same ports
+    planned = []
+    for name, switch in fabric.switches.items():
+        ports = tuple((p.number, p.link.rate_bps, p.endpoint is None) for p in switch.ports)
+        if ports not in shared:
+            shared[ports] = tuple(planner.entries(switch))
+        planned.append((name, shared[ports]))
+    return planned
 
 
 def _curves(settings: CongestionSettings) -> dict[tuple[Queue, Trend], Red]:
@@ -66,9 +74,11 @@ def _curves(settings: CongestionSettings) -> dict[tuple[Queue, Trend], Red]:
         "uncoordinated": detour | dict.fromkeys(product(both, Trend), settings.ecn),
         "ici": {
             **detour,
-            (Queue.DATA, Trend.GROWING): settings.roots.growing,
+            (Queue.DATA, Trend.GROWING): settings.roots.crowded,
+            (Queue.CONGESTING, Trend.SURGING): settings.roots.surging,
             (Queue.CONGESTING, Trend.GROWING): settings.roots.growing,
             (Queue.CONGESTING, Trend.STANDING): settings.roots.standing,
+            (Queue.CONGESTING, Trend.DRAINING): settings.roots.draining,
         },
     }.get(settings.mode, {})
 
@@ -93,9 +103,15 @@ class _Planner:
 
     def _marking(self, key: dict[str, int], port: Port, curve: Red) -> Entry:
         scale = port.link.rate_bps / (curve.per_rate or port.link.rate_bps)
+        if curve.shrinks_to is not None:
+            room = self.profile.buffer_bytes / _FULL_DEPTH_BUFFER_BYTES
+            share = min(room, self.host_bps / _FULL_DEPTH_BPS)
+            scale *= min(1, max(share, curve.shrinks_to / max(curve.low, 1)))
         low, high = self._depth(curve.low * scale), self._depth(curve.high * scale)
         slope = int(curve.chance * (2**32 - 1) / max(high - low, 1))
-        return entry("marking", key, "mark_by_depth", low=low, high=high, slope=slope)
+        spaced = (high if high > low else _MAX_DEPTH) if curve.gap else 0
+        spacing = {"spaced": spaced, "gap_time": self._ticks(curve.gap or 0)}
+        return entry("marking", key, "mark_by_depth", low=low, high=high, slope=slope, **spacing)
 
     def _isolation(self, switch: Switch) -> Iterator[Entry]:
         settings = self.fabric.spec.congestion.isolation
@@ -104,6 +120,9 @@ class _Planner:
         period = self._ticks(settings.notice_period or self._default_ns(_NOTICE_PERIOD_BYTES))
         hold = self._ticks(settings.hold or self._default_ns(_HOLD_BYTES))
         half_life = self._ticks(settings.half_life or self._default_ns(_HALF_LIFE_BYTES))
+        # PFC lets one ingress port hold about a twelfth of the buffer. Isolation must come first.
+        before_pfc = self.profile.buffer_bytes // 16
+        patience = min(settings.patient_depth, before_pfc) if self.profile.has_pfc else 0
 
         yield CloneSession(SESSION_NOTICES, Replica(PORT_NOTICES))
         ladders: dict[int, int] = {}
@@ -121,10 +140,11 @@ class _Planner:
                 "watch_queues",
                 ladder_id=ladders[scale],
                 busy=self._depth(settings.bars[0].depth * scale),
-                filling=self._depth(settings.upstream_depth * scale),
+                filling=self._depth(min(settings.upstream_depth, before_pfc)),
                 crowded=self._depth(settings.crowded_depth * scale),
-                patience=self._depth(settings.patient_depth * scale),
+                patience=self._depth(patience),
                 step=self._depth(roots.tolerance * window_ns * bytes_per_ns),
+                leap=self._depth(roots.surge * window_ns * bytes_per_ns),
                 window_time=self._ticks(window_ns),
                 notice_period=period,
                 hold_time=hold,

@@ -34,6 +34,7 @@ class Trend(IntEnum):
     DRAINING = 1
     STANDING = 2
     GROWING = 3
+    SURGING = 4
 
 
 ISOLATION = Layout("isolation_h", kind=8, reserved=7, filling=1, port=16, value=32)

@@ -64,6 +64,7 @@ class Network:
         shared = {
             name: self.settings.shared_bytes(fabric, s) for name, s in fabric.switches.items()
         }
+        profile = replace(profile, buffer_bytes=self.settings.buffer)
         first = State(fabric, _with_probes_that_fit(profile, fabric), **state)
 
         self._ffi, self._lib = library()

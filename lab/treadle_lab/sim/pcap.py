@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,12 +10,10 @@ from typing import IO, Any
 from treadle_core.cbuild import open_library
 from treadle_host.driver import C_FOLDER
 from treadle_host.roce import roce_library
+from treadle_lab.pcap import FILE_HEADER, record
 from treadle_lab.sim.clock import Clock
 from treadle_lab.sim.library import library
 from treadle_lab.sim.wires import Frame, Wire
-
-_NANOSECOND_MAGIC, _ETHERNET, _SNAPSHOT_BYTES = 0xA1B23C4D, 1, 65535
-_FILE_HEADER = struct.pack("<IHHiIII", _NANOSECOND_MAGIC, 2, 4, 0, 0, _SNAPSHOT_BYTES, _ETHERNET)
 
 
 @contextmanager
@@ -28,14 +25,13 @@ def pcap_of(wires: Iterable[Wire], clock: Clock, file: IO[bytes]) -> Iterator[No
     def write_through(time_ns: float) -> None:
         while held and held[0].time_ns <= time_ns:
             frame = heapq.heappop(held)
-            header = struct.pack("<IIII", *divmod(frame.time_ns, 10**9), frame.length, frame.length)
-            file.write(header + whole_frame(frame))
+            file.write(record(frame.time_ns, whole_frame(frame)))
 
     def tap(frame: Frame) -> None:
         heapq.heappush(held, frame)
         write_through(clock.now_ns - lag_ns)
 
-    file.write(_FILE_HEADER)
+    file.write(FILE_HEADER)
     wires = list(wires)
     for wire in wires:
         wire.tap(tap)

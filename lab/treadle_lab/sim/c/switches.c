@@ -64,6 +64,9 @@ static void drop(struct node *node, struct port *port, tsw_packet *packet) {
 
 static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
     struct port *port = &node->uncabled;
+    union tag tag = {.bits = packet->tag};
+    tag.flow = 0; /* a notice or a report is a clone of the flow's packet, but no part of the flow */
+    packet->tag = tag.bits;
     push(&port->queues[0], packet);
     if (!port->waking) {
         port->waking = true;
@@ -148,8 +151,7 @@ static void transmit(void *context, uint16_t number, const tsw_frame *frame) {
     bool marked_here = !tag.marked && has_congestion_mark(frame);
     if (marked_here)
         judge_mark(sim, port, tag);
-    /* An isolation message is a clone of the flow's packet, and has its tag. */
-    if (sim->records_paths && ether_type_of(frame->data, frame->size) == ETHER_TYPE_IPV4)
+    if (sim->records_paths)
         note_departure(sim, port, tag, length);
     if (is_traced(sim, frame->tag))
         sim->config.observer.on_traced_departure(port->index, departure->queue,
