@@ -1,0 +1,52 @@
+/*
+ * Congestion: isolate the flows that cause it, and mark those alone (ICI).
+ *
+ *            ingress: isolation.p4                      egress: queues.p4, marking.p4
+ *   packet -> heavy or isolated? -> data queue -------> LOAD: what counts as heavy now ---+
+ *                  |             \-> congesting queue -> PROGRESS: what has left; mark ---+
+ *                  +-> ISOLATE, to the upstream switch                                    |
+ *             ^------------- a clone, round the home loop and then every pipe's ----------+
+ *
+ * With no table entries, all of this is off.
+ */
+#ifndef TREADLE_TNA_CONGESTION_P4
+#define TREADLE_TNA_CONGESTION_P4
+
+#include "isolation.p4"
+#include "marking.p4"
+#include "packet.p4"
+#include "queues.p4"
+#include "timers.p4"
+
+control CongestionEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
+                         in egress_intrinsic_metadata_t departure,
+                         in egress_intrinsic_metadata_from_parser_t parsed) {
+    @name(".isolation_requests")
+    Counter<bit<64>, number_t>(512, CounterType_t.PACKETS) isolation_requests;
+
+    Trend   trend;
+    ticks_t gap;
+    ticks_t marked_since;
+    bit<8>  may_mark;
+
+    apply {
+        Clock.apply(parsed.global_tstamp, meta.now);
+        Queues.apply(meta, departure, trend);
+        Marking.apply(meta, departure, trend, gap);
+        marked_since = meta.now - gap;
+        if (meta.marked == 1 && gap != 0) {
+            FlowTimer.apply(meta.flow.flow_hash[14:0], meta.now, marked_since, may_mark);
+            if (may_mark == 0) {
+                meta.marked = 0;
+            }
+        }
+        Mark.apply(hdr, meta);
+
+        if (hdr.isolation.isValid() && meta.out_role == Role.SWITCH) {
+            hdr.isolation.reserved = 0;
+            isolation_requests.count(meta.out_port);
+        }
+    }
+}
+
+#endif

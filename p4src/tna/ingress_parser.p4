@@ -1,0 +1,192 @@
+/*
+ * Ingress's parser and deparser. A program parses only the mechanisms that it has.
+ */
+#ifndef TREADLE_TNA_INGRESS_PARSER_P4
+#define TREADLE_TNA_INGRESS_PARSER_P4
+
+#include "bier_parser.p4"
+#include "packet.p4"
+
+parser TreadleIngressParser(packet_in packet, out ingress_headers_t hdr,
+                            out ingress_metadata_t meta, out ingress_intrinsic_metadata_t arrival) {
+    Checksum() ipv4_checksum;
+
+    state start {
+        packet.extract(arrival);
+        packet.advance(PORT_METADATA_SIZE);
+        hdr.bridge = {
+            origin = Origin.INGRESS, queue = IN_DATA, in_port = 0, reserved = 0, is_flow = 0,
+            is_sunk = 0, hears_you = 0
+        };
+#ifdef WITH_ICI_AND_INT
+        hdr.flow = { 0, 0, 0, 0, 0 };
+#endif
+#ifdef WITH_MULTICAST
+        hdr.multicast = { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 };
+#endif
+        transition select(arrival.ingress_port) {
+            PCIE_PORT:           from_controller;
+            PCIE_PORT_TWO_PIPES: from_controller;
+            default:             ethernet;
+        }
+    }
+
+    // A packet for any other port goes out as it is.
+    state from_controller {
+        packet.extract(meta.packet_out);
+        transition select(meta.packet_out.port) {
+            PORT_HOME: ethernet;
+            default:   accept;
+        }
+    }
+
+    state ethernet {
+        packet.extract(hdr.ethernet);
+        transition select(hdr.ethernet.ether_type) {
+            ETHERTYPE_IPV4:        ipv4;
+            ETHERTYPE_ARP:         arp;
+            ETHERTYPE_EVENT:       event;
+            ETHERTYPE_AGGREGATION: aggregation;
+#ifdef WITH_MULTICAST
+            ETHERTYPE_BIER:        bier;
+#endif
+#ifdef WITH_ICI_AND_INT
+            ETHERTYPE_ISOLATION:   isolation;
+#endif
+            default:               accept;
+        }
+    }
+
+    state event {
+        packet.extract(hdr.event);
+        transition select(hdr.event.kind) {
+            EventKind.PROBE: probe;
+            default:         accept;
+        }
+    }
+
+    state probe     { packet.extract(hdr.probe); transition accept; }
+    state arp       { packet.extract(hdr.arp);   transition accept; }
+    state malformed { meta.malformed = 1;        transition accept; }
+
+    state aggregation {
+        packet.extract(hdr.aggregation);
+        transition select(hdr.aggregation.direct, hdr.aggregation.kind, hdr.aggregation.size) {
+            (1, _, _):                            ipv4;
+#ifdef WITH_AGGREGATION
+            (0, AggregationKind.CONTRIBUTION, 1): lanes;
+            (0, AggregationKind.CONTRIBUTION, _): malformed;
+#endif
+            default:                              accept;
+        }
+    }
+
+#ifdef WITH_AGGREGATION
+    state lanes { packet.extract(hdr.lanes); transition accept; }
+#endif
+
+#ifdef WITH_MULTICAST
+    state bier { BierParser.apply(packet, hdr.bier); transition accept; }
+#endif
+
+    // Egress computes the checksum afresh, and could not see options.
+    state ipv4 {
+        packet.extract(hdr.ipv4);
+        ipv4_checksum.add(hdr.ipv4);
+        meta.bad_checksum = ipv4_checksum.verify();
+        transition select(hdr.ipv4.version, hdr.ipv4.header_words) {
+            (4, 5):  ipv4_payload;
+            default: malformed;
+        }
+    }
+
+    // Only a first fragment has ports, so no fragment uses them: all take one path.
+    state ipv4_payload {
+        transition select(hdr.ipv4.more_fragments, hdr.ipv4.fragment_offset, hdr.ipv4.protocol) {
+            (0, 0, PROTOCOL_TCP): transport;
+            (0, 0, PROTOCOL_UDP): udp;
+            default:              accept;
+        }
+    }
+
+    state udp {
+        transition select(packet.lookahead<transport_h>().destination_port) {
+#ifdef WITH_ICI_AND_INT
+            UDP_PORT_INT: telemetry;
+#endif
+            default:      transport;
+        }
+    }
+
+    state transport { packet.extract(hdr.transport); transition accept; }
+
+#ifdef WITH_ICI_AND_INT
+    state isolation { packet.extract(hdr.isolation); transition accept; }
+
+    // The shim's `words` counts three that are not the stack's.
+    state telemetry {
+        packet.extract(hdr.int_udp);
+        packet.extract(hdr.int_shim);
+        packet.extract(hdr.int_md);
+        meta.entropy = hdr.int_udp.source_port;
+        transition select(hdr.int_shim.words) {
+            0 &&& 3: word1;
+            1 &&& 3: word2;
+            2 &&& 3: word3;
+            default: quads;
+        }
+    }
+
+    state word3 { packet.extract(hdr.int_stack.word3); transition word2; }
+    state word2 { packet.extract(hdr.int_stack.word2); transition word1; }
+    state word1 { packet.extract(hdr.int_stack.word1); transition quads; }
+
+    state quads {
+        transition select(hdr.int_shim.words) {
+            3 .. 6:   accept;
+            7 .. 10:  quad1;
+            11 .. 14: quad2;
+            15 .. 18: quad3;
+            19 .. 22: quad4;
+            23 .. 26: quad5;
+            27 .. 30: quad6;
+            31 .. 34: quad7;
+            default:  malformed;
+        }
+    }
+
+    state quad7 { packet.extract(hdr.int_stack.quad7); transition quad6; }
+    state quad6 { packet.extract(hdr.int_stack.quad6); transition quad5; }
+    state quad5 { packet.extract(hdr.int_stack.quad5); transition quad4; }
+    state quad4 { packet.extract(hdr.int_stack.quad4); transition quad3; }
+    state quad3 { packet.extract(hdr.int_stack.quad3); transition quad2; }
+    state quad2 { packet.extract(hdr.int_stack.quad2); transition quad1; }
+    state quad1 { packet.extract(hdr.int_stack.quad1); transition accept; }
+#endif
+}
+
+control TreadleIngressDeparser(packet_out packet, inout ingress_headers_t hdr,
+                               in ingress_metadata_t meta,
+                               in ingress_intrinsic_metadata_for_deparser_t deparse) {
+#ifdef WITH_ICI_AND_INT
+    Mirror() mirror;
+#endif
+
+    apply {
+#ifdef WITH_ICI_AND_INT
+        if (deparse.mirror_type == MIRROR_REPORT) {
+            mirror.emit<stack_clone_h>(meta.session, {
+                meta.clone_origin, hdr.flow.time_high, hdr.flow.time_low
+            });
+        } else if (deparse.mirror_type == MIRROR_NOTICE) {
+            mirror.emit<notice_clone_h>(meta.session, {
+                meta.clone_origin, meta.notice_kind, meta.notice_filling, hdr.bridge.in_port,
+                hdr.flow.flow_hash
+            });
+        }
+#endif
+        packet.emit(hdr);
+    }
+}
+
+#endif

@@ -1,0 +1,274 @@
+/*
+ * Which of this switch's links are dead, found with neither the controller nor the packet
+ * generator, which P4Runtime cannot set up.
+ *
+ *   SEED  circles the home loop. Once a period it is copied into a...
+ *   TICK  for each link, round the loop of that link's pipe, where the probes from it arrive.
+ *         It counts the periods since the last one, and is copied into a...
+ *   PROBE for the neighbour, and a PORT_UP or PORT_DOWN for repair.p4 in every pipe.
+ *
+ * A port is dead when two whole periods pass with no probe, or when its probes say that ours do
+ * not arrive. Each seed or query from the controller retires the seed before it.
+ */
+#ifndef TREADLE_TNA_LIVENESS_P4
+#define TREADLE_TNA_LIVENESS_P4
+
+#include "packet.p4"
+
+// Each replica's id is its link's port, but for one that carries the seed on.
+const MulticastGroupId_t GROUP_PROBES = 1;
+const ReplicationId_t    REPLICA_SEED = 256;
+
+// A link's state counts the ticks since its last probe, from one of two starts.
+const bit<8> LINK_HEARD       = 0;
+const bit<8> LINK_DEAF        = 8;
+const bit<8> TICKS_TO_SILENCE = 3;
+const bit<8> LINK_SILENT      = LINK_HEARD + TICKS_TO_SILENCE;
+const bit<8> LINK_DEAF_SILENT = LINK_DEAF + TICKS_TO_SILENCE;
+
+struct seed_t {
+    bit<32> sequence;
+    bit<32> period;  // the last nanosecond of the one in which it last came round; never 0
+}
+
+control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                        in ingress_intrinsic_metadata_from_parser_t parsed) {
+    bit<32> period;
+    bit<32> last_period;
+    bit<8>  link;
+
+    @name(".current_seed") Register<seed_t, bit<1>>(1) current_seed;
+    RegisterAction<seed_t, bit<1>, bit<32>>(current_seed) renew = {
+        void apply(inout seed_t held, out bit<32> sequence) {
+            held.sequence = held.sequence + 1;
+            held.period = period;
+            sequence = held.sequence;
+        }
+    };
+    RegisterAction<seed_t, bit<1>, bit<32>>(current_seed) come_round = {
+        void apply(inout seed_t held, out bit<32> before) {
+            before = 0;
+            if (held.sequence == hdr.event.sequence) {
+                before = held.period;
+                held.period = period;
+            }
+        }
+    };
+
+    @name(".links") Register<bit<8>, number_t>(256) links;
+    RegisterAction<bit<8>, number_t, bit<8>>(links) set_heard = {
+        void apply(inout bit<8> held) { held = LINK_HEARD; }
+    };
+    RegisterAction<bit<8>, number_t, bit<8>>(links) set_deaf = {
+        void apply(inout bit<8> held) { held = LINK_DEAF; }
+    };
+    RegisterAction<bit<8>, number_t, bit<8>>(links) count_tick = {
+        void apply(inout bit<8> held, out bit<8> after) {
+            if (held != LINK_SILENT && held != LINK_DEAF_SILENT) {
+                held = held + 1;
+            }
+            after = held;
+        }
+    };
+
+    @name(".send_probes")
+    action send_probes(bit<32> period_mask) {
+        period = parsed.global_tstamp[31:0] | period_mask;
+    }
+
+    @name(".probing")
+    table probing {
+        actions = { send_probes; }
+        default_action = send_probes(0xFFFFFFFF);  // the seed waits, until there are groups
+        size = 1;
+    }
+
+    @hidden action plant() {
+        hdr.event.sequence = renew.execute(0);
+    }
+
+    @hidden action circle() {
+        last_period = come_round.execute(0);
+    }
+
+    @hidden table seeds {
+        key = {
+            hdr.event.kind     : ternary;
+            hdr.bridge.in_port : ternary;
+        }
+        actions = { plant; circle; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (EventKind.SEED, PORT_CPU):       plant();
+            (EventKind.LINK_QUERY, PORT_CPU): plant();
+            (EventKind.SEED, PORT_HOME):      circle();
+        }
+    }
+
+    @hidden action hear()      { set_heard.execute(hdr.bridge.in_port); }
+    @hidden action hear_deaf() { set_deaf.execute(hdr.bridge.in_port); }
+
+    @hidden table probes {
+        key = {
+            meta.in_role        : ternary;
+            hdr.probe.hears_you : ternary;
+        }
+        actions = { hear; hear_deaf; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (Role.SWITCH, 1): hear();
+            (Role.SWITCH, 0): hear_deaf();
+        }
+    }
+
+    @hidden action age() {
+        link = count_tick.execute(hdr.event.port);
+    }
+
+    @hidden table ticks {
+        key = {
+            hdr.event.kind     : ternary;
+            hdr.bridge.in_port : ternary;
+        }
+        actions = { age; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = { (EventKind.TICK, ANY_LOOP): age(); }
+    }
+
+    // A seed's `queue` asks for news of every link at its next tick.
+    @hidden action ask() {
+        hdr.event.kind = EventKind.SEED;
+        hdr.event.queue = 1;
+        meta.port = PORT_HOME;
+    }
+
+    @hidden action wait() {
+        meta.port = PORT_HOME;
+    }
+
+    @hidden action tick() {
+        hdr.event.kind = EventKind.TICK;
+        meta.group = GROUP_PROBES;
+    }
+
+    @hidden action judge(EventKind news, bit<1> hears_you) {
+        hdr.event.kind = news;
+        hdr.bridge.hears_you = hears_you;
+        meta.port = hdr.event.port;
+        meta.group = GROUP_PIPES;
+    }
+
+    @hidden action take_news(bit<8> is_down) {
+        meta.way = Way.NEWS;
+        meta.primary = hdr.event.port;
+        meta.backup = hdr.event.port;
+        meta.is_down = is_down;
+    }
+
+    @hidden action drop(DropReason reason) {
+        meta.drop_reason = reason;
+    }
+
+    @hidden table events {
+        key = {
+            hdr.event.kind     : ternary;
+            meta.in_role       : ternary;
+            hdr.bridge.in_port : ternary;
+            last_period        : ternary;
+            link               : ternary;
+        }
+        actions = { ask; tick; judge; take_news; drop; }
+        const default_action = drop(DropReason.FORGED);
+        const entries = {
+            (EventKind.SEED, _, PORT_CPU, _, _):                ask();
+            (EventKind.LINK_QUERY, _, PORT_CPU, _, _):          ask();
+            (EventKind.SEED, _, PORT_HOME, 0, _):               drop(DropReason.ABSORBED);
+            (EventKind.SEED, _, PORT_HOME, _, _):               tick();
+            (EventKind.TICK, _, ANY_LOOP, _, LINK_SILENT):      judge(EventKind.PORT_DOWN, 0);
+            (EventKind.TICK, _, ANY_LOOP, _, LINK_DEAF_SILENT): judge(EventKind.PORT_DOWN, 0);
+            (EventKind.TICK, _, ANY_LOOP, _, 0 &&& LINK_DEAF):  judge(EventKind.PORT_UP, 1);
+            (EventKind.TICK, _, ANY_LOOP, _, _):                judge(EventKind.PORT_DOWN, 1);
+            (EventKind.PORT_DOWN, _, ANY_LOOP, _, _):           take_news(1);
+            (EventKind.PORT_UP, _, ANY_LOOP, _, _):             take_news(0);
+            (EventKind.PROBE, Role.SWITCH, _, _, _):            drop(DropReason.ABSORBED);
+        }
+    }
+
+    apply {
+        probing.apply();
+        seeds.apply();
+        if (hdr.probe.isValid()) {
+            probes.apply();
+        } else {
+            ticks.apply();
+        }
+        hdr.bridge.queue = IN_CONTROL;
+        if (last_period == period) {
+            wait();
+        } else {
+            events.apply();
+        }
+    }
+}
+
+control LivenessEgress(inout egress_headers_t hdr, in egress_metadata_t meta,
+                       in egress_intrinsic_metadata_t departure) {
+    bit<32> sent_before;
+
+    @name(".sent_packets") Register<bit<32>, number_t>(512) sent_packets;
+    RegisterAction<bit<32>, number_t, bit<32>>(sent_packets) count_packet = {
+        void apply(inout bit<32> held, out bit<32> before) { before = held; held = held + 1; }
+    };
+
+    @hidden action count() {
+        sent_before = count_packet.execute(meta.out_port);
+    }
+
+    @hidden action become_seed() {
+        hdr.event.kind = EventKind.SEED;
+        hdr.event.queue = 0;
+    }
+
+    @hidden action name_link() {
+        hdr.event.port = departure.egress_rid;
+    }
+
+    @hidden action become_probe(bit<1> hears_you) {
+        hdr.ethernet.destination = FABRIC_MAC;
+        hdr.ethernet.source = FABRIC_MAC;
+        hdr.event.kind = EventKind.PROBE;
+        hdr.event.queue = 0;
+        hdr.probe = {
+            node = meta.node, sent_packets = sent_before, hears_you = hears_you, reserved = 0
+        };
+    }
+
+    @hidden table copies {
+        key = {
+            hdr.event.kind        : ternary;
+            meta.out_role         : ternary;
+            departure.egress_rid  : ternary;
+            meta.bridge.hears_you : ternary;
+        }
+        actions = { become_seed; name_link; become_probe; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (EventKind.TICK, Role.NONE, REPLICA_SEED, _): become_seed();
+            (EventKind.TICK, Role.NONE, _, _):            name_link();
+            (EventKind.PORT_UP, Role.SWITCH, _, _):       become_probe(1);
+            (EventKind.PORT_DOWN, Role.SWITCH, _, 1):     become_probe(1);
+            (EventKind.PORT_DOWN, Role.SWITCH, _, 0):     become_probe(0);
+        }
+    }
+
+    apply {
+        if (meta.drop_reason == DropReason.NONE) {
+            count();
+        }
+        if (hdr.event.isValid()) {
+            copies.apply();
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,290 @@
+/*
+ * Sparse multicast. The packet names its members, so a switch holds nothing for a member set.
+ * ../v1model/multicast.p4 explains the way up and down.
+ *
+ *   MulticastLookups        the switch, the job, the source, the uplink and the slot
+ *   multicast_members.p4    the member set -> this switch's children
+ *   repair.p4               the uplink, or its backup
+ *   MulticastWay            up or down
+ *   multicast_copies.p4     groups and pruning
+ *   multicast_feedback.p4   merging, in egress
+ */
+#ifndef TREADLE_TNA_MULTICAST_P4
+#define TREADLE_TNA_MULTICAST_P4
+
+#include "multicast_copies.p4"
+#include "multicast_feedback.p4"
+#include "multicast_members.p4"
+#include "packet.p4"
+
+struct multicast_facts_t {
+    child_set_t in_job;
+    child_set_t targets;  // the child above the source, until MulticastWay has chosen
+    bit<1>      has_job;
+    bit<1>      is_from_child;
+    bit<1>      has_source;  // under this switch
+    bit<1>      is_unmerged;
+}
+
+#define SHIFT_ACTION(bits) @hidden action shift_##bits() { hdr.multicast.slot = window << bits; }
+#define SHIFT_NAME(bits)   shift_##bits;
+#define SHIFT_ENTRY(bits)  bits: shift_##bits();
+#define EACH_SHIFT(DO)     DO(0) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9) DO(10)
+
+control MulticastLookups(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                         in ingress_intrinsic_metadata_t arrival, inout multicast_facts_t facts) {
+    @name(".multicast_job_traffic")
+    DirectCounter<bit<64>>(CounterType_t.PACKETS_AND_BYTES) traffic;
+
+    bit<16> first;
+    bit<16> window;
+    bit<16> place;  // in the window
+    bit<8>  shift;
+
+    @name(".multicast_locate")
+    action locate(bit<8> tier) {
+        hdr.multicast.tier = tier;
+    }
+
+    @name(".multicast_place")
+    table places {
+        actions = { locate; NoAction; }
+        default_action = NoAction();
+        size = 1;
+    }
+
+    @name(".multicast_from_child")
+    action came_from_child(child_set_t child) {
+        hdr.multicast.child = child;
+        facts.is_from_child = 1;
+    }
+
+    @name(".multicast_arrivals")
+    table arrivals {
+        key = { arrival.ingress_port : exact @name("port"); }
+        actions = { came_from_child; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 256;
+    }
+
+    // The masks keep a job within its own slots, whatever its hosts write.
+    @name(".multicast_admit")
+    action admit(child_set_t children, bit<16> first_slot, bit<16> rank_mask, bit<16> round_mask,
+                 bit<8> window_bits) {
+        traffic.count();
+        facts.in_job = children;
+        facts.has_job = 1;
+        first = first_slot;
+        window = hdr.bier.transport.rank & rank_mask;
+        place = hdr.bier.transport.round[15:0] & round_mask;
+        shift = window_bits;
+    }
+
+    @name(".multicast_jobs")
+    table jobs {
+        key = { hdr.bier.fixed.job : exact @name("job"); }
+        actions = { admit; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = 4096;
+    }
+
+    @name(".multicast_source_under")
+    action source_under(child_set_t child) {
+        facts.targets = child;
+        facts.has_source = 1;
+    }
+
+    @name(".multicast_source_elsewhere")
+    action source_elsewhere() {}
+
+    @name(".multicast_sources")
+    table sources {
+        key = { hdr.bier.fixed.source : ternary @name("id"); }
+        actions = { source_under; source_elsewhere; }
+        const default_action = source_elsewhere();
+        size = 128;
+    }
+
+    @name(".multicast_climb")
+    action climb(number_t port, bit<16> node, number_t backup) {
+        meta.way = Way.PLANNED;
+        meta.primary = port;
+        meta.turn = node ^ meta.in_neighbour;
+        meta.backup = backup;
+    }
+
+    // Every switch of a tier reads the entropy alike, which is how reports come to meet.
+    @name(".multicast_uplinks")
+    table uplinks {
+        key = { hdr.bier.fixed.entropy : ternary @name("entropy"); }
+        actions = { climb; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 1024;
+    }
+
+    // A shift is by a constant, so each size of window has an action.
+    EACH_SHIFT(SHIFT_ACTION)
+    @hidden table shifts {
+        key = { shift : ternary; }
+        actions = { EACH_SHIFT(SHIFT_NAME) @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = { EACH_SHIFT(SHIFT_ENTRY) }
+    }
+
+    @hidden action add_first() { place = place + first; }
+    @hidden action add_place() { hdr.multicast.slot = hdr.multicast.slot + place; }
+
+    @hidden action merge() {
+        hdr.multicast.merges = 1;
+    }
+
+    @hidden action pass_unmerged() {
+        hdr.bier.transport.merge_tiers = 0;
+        facts.is_unmerged = 1;
+    }
+
+    @hidden table merging {
+        key = {
+            facts.has_job                  : ternary;
+            hdr.bier.transport.merge_tiers : ternary;
+            hdr.multicast.tier             : ternary;
+        }
+        actions = { merge; pass_unmerged; }
+        const default_action = pass_unmerged();
+        const entries = {
+            (1, 1, 1): merge();
+            (1, 2, 1): merge();
+            (1, 2, 2): merge();
+            (1, 3, _): merge();
+        }
+    }
+
+    apply {
+        places.apply();
+        arrivals.apply();
+        jobs.apply();
+        sources.apply();
+        uplinks.apply();
+        shifts.apply();
+        add_first();
+        add_place();
+        if (hdr.bier.feedback.isValid() && facts.is_from_child == 1) {
+            merging.apply();
+        }
+    }
+}
+
+control MulticastWay(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                     inout multicast_facts_t facts) {
+    child_set_t admitted;
+    endpoint_t  impostor;  // 0 if the source is the host on the ingress port
+    bit<1>      climbs;
+
+    @hidden action compare_sender() {
+        admitted = hdr.multicast.child & facts.in_job;
+        impostor = hdr.bier.fixed.source ^ meta.in_peer;
+    }
+
+    @hidden action drop(DropReason reason) {
+        meta.drop_reason = reason;
+    }
+
+    @hidden action pass() {
+        hdr.bier.fixed.ttl = hdr.bier.fixed.ttl - 1;
+    }
+
+    // No Tofino sends a detour, or reads its header.
+    @hidden table checks {
+        key = {
+            hdr.bier.members[0].isValid() : ternary @name("is_list");
+            hdr.bier.block.isValid()      : ternary;
+            hdr.ethernet.source           : ternary;
+            hdr.bier.fixed.ttl            : ternary;
+            meta.in_role                  : ternary;
+            admitted                      : ternary;
+            hdr.bier.feedback.isValid()   : ternary;
+            impostor                      : ternary;
+        }
+        actions = { drop; pass; }
+        const default_action = drop(DropReason.FORGED);
+        const entries = {
+            (_, _, DETOUR_MAC, _, _, _, _, _):    drop(DropReason.FORGED);
+            (false, false, _, _, _, _, _, _):     drop(DropReason.MALFORMED);
+            (_, _, _, 0 &&& 0xFE, _, _, _, _):    drop(DropReason.TTL_EXPIRED);
+            (_, _, _, _, Role.SWITCH, _, _, _):   pass();
+            (_, _, _, _, _, 0, _, _):             drop(DropReason.NOT_IN_JOB);
+            (_, _, _, _, _, _, true, _):          pass();
+            (_, _, _, _, _, _, _, 0):             pass();
+        }
+    }
+
+    @hidden action aim_at_members() {
+        hdr.multicast.children = hdr.multicast.addressed & facts.in_job;
+        facts.targets = hdr.multicast.addressed & facts.in_job;
+        hdr.bridge.is_flow = 1;
+    }
+
+    @hidden action aim_at_source() {
+        hdr.multicast.children = hdr.multicast.addressed & facts.in_job;
+        facts.targets = facts.targets & facts.in_job;
+        hdr.bridge.queue = IN_CONTROL;
+    }
+
+    @hidden action go_up() {}
+    @hidden action go_down() {}
+
+    // A report that takes the backup will not meet the others now.
+    @hidden action go_up_alone() {
+        hdr.bier.transport.merge_tiers = 0;
+        hdr.bier.transport.rerouted = 1;
+    }
+
+    // With no way up, the members under this switch are still served.
+    @hidden table ways {
+        key = {
+            climbs                      : ternary;
+            meta.way                    : ternary;
+            hdr.bier.feedback.isValid() : ternary;
+            facts.targets               : ternary;
+        }
+        actions = { go_up; go_up_alone; go_down; drop; }
+        const default_action = go_down();
+        const entries = {
+            (1, Way.PLANNED, _, _):   go_up();
+            (1, Way.BACKUP, true, _): go_up_alone();
+            (1, Way.BACKUP, _, _):    go_up();
+            (1, Way.DOUBTFUL, _, 0):  go_up();
+            (1, _, _, 0):             drop(DropReason.NO_ROUTE);
+            (0, _, _, 0):             drop(DropReason.NO_MEMBER);
+        }
+    }
+
+    apply {
+        compare_sender();
+        checks.apply();
+        if (hdr.multicast.tier == TIER_LEAF) {  // a block may take in its own source
+            hdr.multicast.addressed = hdr.multicast.addressed & ~facts.targets;
+        }
+        if (facts.is_from_child == 1 && (facts.has_source == 0
+                || (hdr.multicast.lanes[31:31] == 1 && facts.is_unmerged == 0))) {
+            climbs = 1;
+        }
+        if (hdr.bier.feedback.isValid() && meta.in_role == Role.HOST) {
+            hdr.multicast.from_host = 1;
+            hdr.bier.feedback.origin = meta.in_peer;
+        }
+        if (hdr.bier.feedback.isValid()) {
+            aim_at_source();
+        } else {
+            aim_at_members();
+        }
+        if (meta.drop_reason == DropReason.NONE) {
+            switch (ways.apply().action_run) {
+                go_down: { MulticastDown.apply(meta, facts.targets); }
+            }
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,145 @@
+/*
+ * Reduces a list or a block to what it means at this switch: which children lead to a member, and
+ * whether any member is elsewhere.
+ *
+ * Endpoint ids are pod | leaf | slot, so a child's ids are two ternary entries, and no table grows
+ * with the fabric. Each place of the list has a table. Tables of one stage cannot write one word,
+ * so four places take turns at each of four words, which are then joined.
+ */
+#ifndef TREADLE_TNA_MULTICAST_MEMBERS_P4
+#define TREADLE_TNA_MULTICAST_MEMBERS_P4
+
+#include "packet.p4"
+
+// `notes` has this bit, and one for each place that names the host on the ingress port.
+const bit<32> NOTE_ELSEWHERE = 0x80000000;
+const bit<32> NOTE_PLACES    = 0xFFFF;
+
+struct member_words_t {
+    child_set_t children1;
+    child_set_t children2;
+    child_set_t children3;
+    bit<32>     notes1;
+    bit<32>     notes2;
+    bit<32>     notes3;
+}
+
+#define LIST_TABLE(place, CHILDREN, NOTES)                                 \
+    action multicast_member_##place(child_set_t child, bit<32> notes) {    \
+        CHILDREN = CHILDREN | child;                                       \
+        NOTES = NOTES | notes;                                             \
+    }                                                                      \
+    table multicast_list_##place {                                         \
+        key = {                                                            \
+            hdr.bier.members[place].id : ternary @name("id");              \
+            arrival.ingress_port       : ternary @name("port");            \
+        }                                                                  \
+        actions = { multicast_member_##place; }                            \
+        const default_action = multicast_member_##place(0, NOTE_ELSEWHERE); \
+        size = 128;                                                        \
+    }
+
+#define FOUR_TABLES(a, b, c, d)                                   \
+    LIST_TABLE(a, hdr.multicast.addressed, hdr.multicast.lanes)   \
+    LIST_TABLE(b, words.children1, words.notes1)                  \
+    LIST_TABLE(c, words.children2, words.notes2)                  \
+    LIST_TABLE(d, words.children3, words.notes3)
+
+#define READ(place) if (hdr.bier.members[place].isValid()) { multicast_list_##place.apply(); }
+#define ID(place)   hdr.bier.members[place].id
+
+control MulticastMembers(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                         in ingress_intrinsic_metadata_t arrival, inout member_words_t words) {
+    Hash<bit<32>>(HashAlgorithm_t.CRC32) list_crc;
+    Hash<bit<32>>(HashAlgorithm_t.CRC32) block_crc;
+
+    FOUR_TABLES(0, 1, 2, 3)
+    FOUR_TABLES(4, 5, 6, 7)
+    FOUR_TABLES(8, 9, 10, 11)
+    FOUR_TABLES(12, 13, 14, 15)
+
+    @hidden action digest_list() {
+        hdr.multicast.digest = list_crc.get({
+            hdr.bier.fixed.source, hdr.bier.transport.incarnation,
+            ID(0), ID(1), ID(2), ID(3), ID(4), ID(5), ID(6), ID(7),
+            ID(8), ID(9), ID(10), ID(11), ID(12), ID(13), ID(14), ID(15)
+        });
+    }
+
+    @hidden action digest_block() {
+        hdr.multicast.digest = block_crc.get({
+            hdr.bier.fixed.source, hdr.bier.transport.incarnation,
+            hdr.bier.block.pods, hdr.bier.block.leaves, hdr.bier.block.slots
+        });
+    }
+
+    @name(".multicast_take_slots")
+    action take_slots(bit<32> notes) {
+        hdr.multicast.addressed = hdr.bier.block.slots;
+        hdr.multicast.lanes = notes;
+    }
+
+    @name(".multicast_take_leaves")
+    action take_leaves(bit<32> notes) {
+        hdr.multicast.addressed = hdr.bier.block.leaves;
+        hdr.multicast.lanes = notes;
+    }
+
+    @name(".multicast_take_pods")
+    action take_pods(bit<32> notes) {
+        hdr.multicast.addressed = hdr.bier.block.pods;
+        hdr.multicast.lanes = notes;
+    }
+
+    @name(".multicast_take_none")
+    action take_none() {
+        hdr.multicast.lanes = NOTE_ELSEWHERE;
+    }
+
+    // With 32 children at most, a window other than the first has nobody in it.
+    @name(".multicast_blocks")
+    table blocks {
+        key = {
+            hdr.bier.block.pod_window  : exact @name("pod_window");
+            hdr.bier.block.leaf_window : exact @name("leaf_window");
+            hdr.bier.block.slot_window : exact @name("slot_window");
+            hdr.bier.block.pods        : ternary @name("pods");
+            hdr.bier.block.leaves      : ternary @name("leaves");
+        }
+        actions = { take_slots; take_leaves; take_pods; @defaultonly take_none; }
+        const default_action = take_none();
+        size = 2;
+    }
+
+    apply {
+        if (hdr.bier.block.isValid()) {
+            blocks.apply();
+            digest_block();
+        } else {
+            READ(0)  READ(1)  READ(2)  READ(3)  READ(4)  READ(5)  READ(6)  READ(7)
+            READ(8)  READ(9)  READ(10) READ(11) READ(12) READ(13) READ(14) READ(15)
+            digest_list();
+        }
+    }
+}
+
+control JoinMembers(inout multicast_bridge_h found, inout member_words_t words) {
+    @hidden action join_pairs() {
+        found.addressed = found.addressed | words.children1;
+        found.lanes = found.lanes | words.notes1;
+        words.children2 = words.children2 | words.children3;
+        words.notes2 = words.notes2 | words.notes3;
+    }
+
+    @hidden action join_halves() {
+        found.addressed = found.addressed | words.children2;
+        found.lanes = found.lanes | words.notes2;
+    }
+
+    apply {
+        join_pairs();
+        join_halves();
+    }
+}
+
+#endif

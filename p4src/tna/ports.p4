@@ -1,0 +1,153 @@
+/*
+ * The first and last stages of both pipelines: what is on each port, the chip's number for it,
+ * and the one place where ingress drops packets and counts them by reason.
+ */
+#ifndef TREADLE_TNA_PORTS_P4
+#define TREADLE_TNA_PORTS_P4
+
+#include "packet.p4"
+
+control IngressPort(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                    in ingress_intrinsic_metadata_t arrival) {
+    @name(".ingress_port_traffic")
+    DirectCounter<bit<64>>(CounterType_t.PACKETS_AND_BYTES) traffic;
+
+    @name(".receive")
+    action receive(Role role, number_t number, endpoint_t peer, bit<16> neighbour) {
+        traffic.count();
+        meta.in_role = role;
+        hdr.bridge.in_port = number;
+        meta.in_peer = peer;
+        meta.in_neighbour = neighbour;
+    }
+
+    @name(".ingress_ports")
+    table ingress_ports {
+        key = { arrival.ingress_port : exact @name("port"); }
+        actions = { receive; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = 260;
+    }
+
+    apply { ingress_ports.apply(); }
+}
+
+#define DROP_FOR(reason) (_, _, _, _, DropReason.reason, _, _): drop((bit<8>)DropReason.reason);
+
+// Earlier stages run on packets that are refused here, so none may keep state for them.
+control Dispatch(in ingress_headers_t hdr, in ingress_metadata_t meta,
+                 in ingress_intrinsic_metadata_from_parser_t parsed,
+                 inout ingress_intrinsic_metadata_for_deparser_t deparse,
+                 inout ingress_intrinsic_metadata_for_tm_t traffic) {
+    // Indexed by DropReason.
+    @name(".drops") Counter<bit<64>, bit<8>>(256, CounterType_t.PACKETS) drops;
+
+    @hidden action drop(bit<8> reason) {
+        drops.count(reason);
+        deparse.drop_ctl = 1;
+    }
+
+    @hidden action keep() {}
+
+    @hidden table refusals {
+        key = {
+            hdr.bridge.in_port : ternary;
+            parsed.parser_err  : ternary;
+            meta.malformed     : ternary;
+            meta.bad_checksum  : ternary;
+            meta.drop_reason   : ternary;
+            meta.port          : ternary;
+            meta.group         : ternary;
+        }
+        actions = { drop; keep; }
+        const default_action = keep();
+        const entries = {
+            (0, _, _, _, _, _, _):                    drop((bit<8>)DropReason.UNKNOWN_PORT);
+            (_, _, 1, _, _, _, _):                    drop((bit<8>)DropReason.MALFORMED);
+            (_, _, _, true, _, _, _):                 drop((bit<8>)DropReason.MALFORMED);
+            (_, 0, _, _, DropReason.NONE, 0, 0):      drop((bit<8>)DropReason.NO_ROUTE);
+            (_, 0, _, _, DropReason.NONE, _, _):      keep();
+            (_, _, _, _, DropReason.NONE, _, _):      drop((bit<8>)DropReason.MALFORMED);
+            DROP_FOR(ABSORBED)     DROP_FOR(UNKNOWN_PROTOCOL) DROP_FOR(MALFORMED)
+            DROP_FOR(FORGED)       DROP_FOR(TTL_EXPIRED)      DROP_FOR(NO_ROUTE)
+            DROP_FOR(NOT_IN_JOB)   DROP_FOR(NO_MEMBER)        DROP_FOR(NOT_IN_TREE)
+            DROP_FOR(STALE_EPOCH)  DROP_FOR(STALE_ROUND)      DROP_FOR(SLOT_OUT_OF_RANGE)
+            DROP_FOR(DUPLICATE_CONTRIBUTION)
+        }
+    }
+
+    @name(".to_device_port")
+    action to_device_port(PortId_t port) {
+        traffic.ucast_egress_port = port;
+    }
+
+    @name(".device_ports")
+    table device_ports {
+        key = { meta.port : exact @name("number"); }
+        actions = { to_device_port; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 260;
+    }
+
+    // PFC pauses by the class of service, so each queue has its own.
+    @hidden action enqueue(QueueId_t queue, bit<3> class_of_service) {
+        traffic.qid = queue;
+        traffic.ingress_cos = class_of_service;
+    }
+
+    @hidden table queues {
+        key = { hdr.bridge.queue : ternary; }
+        actions = { enqueue; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            IN_CONGESTING: enqueue((QueueId_t)QUEUE_CONGESTING, QUEUE_CONGESTING);
+            IN_DATA:       enqueue((QueueId_t)QUEUE_DATA, QUEUE_DATA);
+            IN_DETOUR:     enqueue((QueueId_t)QUEUE_DETOUR, QUEUE_DETOUR);
+            IN_CONTROL:    enqueue((QueueId_t)QUEUE_CONTROL, QUEUE_CONTROL);
+        }
+    }
+
+    apply {
+        refusals.apply();
+        device_ports.apply();
+        queues.apply();
+        if (meta.group != 0) {
+            traffic.mcast_grp_a = meta.group;
+        }
+    }
+}
+
+control EgressPort(inout egress_headers_t hdr, inout egress_metadata_t meta,
+                   in egress_intrinsic_metadata_t departure) {
+    @name(".egress_port_traffic")
+    DirectCounter<bit<64>>(CounterType_t.PACKETS_AND_BYTES) traffic;
+
+    @name(".transmit")
+    action transmit(Role role, number_t number, bit<32> rate_mbps, bit<16> mtu, node_t node) {
+        traffic.count();
+        meta.out_role = role;
+        meta.out_port = number;
+        meta.out_rate_mbps = rate_mbps;
+        meta.out_mtu = mtu;
+        meta.node = node;
+    }
+
+    @name(".egress_ports")
+    table egress_ports {
+        key = { departure.egress_port : exact @name("port"); }
+        actions = { transmit; @defaultonly NoAction; }
+        const default_action = NoAction();
+        counters = traffic;
+        size = 260;
+    }
+
+    apply {
+        egress_ports.apply();
+        if (meta.out_port == PORT_CPU) {
+            hdr.packet_in = { meta.bridge.in_port };
+        }
+    }
+}
+
+#endif

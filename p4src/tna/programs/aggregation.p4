@@ -1,0 +1,42 @@
+/*
+ * Treadle for Tofino: unicast with local repair and plain ECN, and aggregation.
+ */
+#define WITH_AGGREGATION
+
+#include "../aggregation.p4"
+#include "../liveness.p4"
+#include "../marking.p4"
+#include "../ports.p4"
+#include "../repair.p4"
+#include "../unicast.p4"
+
+control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                       in ingress_intrinsic_metadata_t arrival,
+                       in ingress_intrinsic_metadata_from_parser_t parsed,
+                       inout ingress_intrinsic_metadata_for_deparser_t deparse,
+                       inout ingress_intrinsic_metadata_for_tm_t traffic) {
+    apply {
+        IngressPort.apply(hdr, meta, arrival);
+        if (hdr.aggregation.isValid() && !hdr.ipv4.isValid()) {
+            Aggregation.apply(hdr, meta, arrival, parsed);
+        } else {
+            Unicast.apply(hdr, meta, parsed);
+            Repair.apply(hdr, meta);
+        }
+        Dispatch.apply(hdr, meta, parsed, deparse, traffic);
+    }
+}
+
+control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
+                      in egress_intrinsic_metadata_t departure,
+                      in egress_intrinsic_metadata_from_parser_t parsed,
+                      inout egress_intrinsic_metadata_for_deparser_t deparse,
+                      inout egress_intrinsic_metadata_for_output_port_t output) {
+    apply {
+        EgressPort.apply(hdr, meta, departure);
+        LivenessEgress.apply(hdr, meta, departure);
+        PlainEcn.apply(hdr, meta, departure);
+    }
+}
+
+#include "../switch.p4"

@@ -1,0 +1,369 @@
+/*
+ * Egress's half of isolation: it watches each port's two queues, tells ingress of them by clones,
+ * and finds the congesting queue's trend. See ../v1model/queues.p4.
+ *
+ * A stage can compare little, so each threshold of depth is a set of ternary entries. Ports of one
+ * rate share them, as a ladder.
+ */
+#ifndef TREADLE_TNA_QUEUES_P4
+#define TREADLE_TNA_QUEUES_P4
+
+#include "packet.p4"
+#include "timers.p4"
+
+struct queue_watch_t {
+    bit<8>  ladder;  // 0 if the port is not watched
+    ticks_t idle_since;
+    ticks_t wait;    // how much longer the packet waited than any does that is not paused
+    ticks_t paused_until;
+    ticks_t window_since;
+    ticks_t moving_until;
+    ticks_t progress_since;
+    ticks_t period;  // the last tick of this one
+    bit<32> surge_floor;
+}
+
+// A packet that waited while its port stood idle was paused.
+control Pauses(in egress_metadata_t meta, in queue_watch_t watch, out bit<8> was_paused) {
+    Hash<bit<11>>(HashAlgorithm_t.IDENTITY) queue_index;
+    bit<11> queue;
+    bit<8>  was_idle;
+
+    @name(".departure_times") Register<ticks_t, number_t>(512) departure_times;
+    RegisterAction<ticks_t, number_t, bit<8>>(departure_times) depart = {
+        void apply(inout ticks_t held, out bit<8> idle) {
+            idle = 0;
+            if (IS_AFTER(watch.idle_since, held)) {
+                idle = 1;
+            }
+            held = meta.now;
+        }
+    };
+
+    @name(".pause_ends") Register<ticks_t, bit<11>>(2048) pause_ends;
+    RegisterAction<ticks_t, bit<11>, bit<8>>(pause_ends) write = {
+        void apply(inout ticks_t held, out bit<8> paused) { held = watch.paused_until; paused = 1; }
+    };
+    RegisterAction<ticks_t, bit<11>, bit<8>>(pause_ends) read = {
+        void apply(inout ticks_t held, out bit<8> paused) {
+            paused = 0;
+            if (IS_AFTER(held, meta.now) && !IS_AFTER(held, watch.paused_until)) {
+                paused = 1;
+            }
+        }
+    };
+
+    @hidden action find_queue() {
+        queue = queue_index.get({ meta.out_port[8:0], meta.bridge.queue[1:0] });
+    }
+    @hidden action note_departure() { was_idle = depart.execute(meta.out_port); }
+    @hidden action note_pause()     { was_paused = write.execute(queue); }
+    @hidden action recall_pause()   { was_paused = read.execute(queue); }
+
+    @hidden table waits {
+        key = {
+            watch.wait[31:31] : ternary @name("sign");
+            was_idle          : ternary;
+        }
+        actions = { note_pause; recall_pause; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (0, 1): note_pause();
+            (0, 0): recall_pause();
+        }
+    }
+
+    apply {
+        find_queue();
+        if (watch.ladder != 0) {
+            note_departure();
+        }
+        waits.apply();
+    }
+}
+
+struct sample_t {
+    bit<32> depth;
+    bit<32> growth;  // since the sample before
+}
+
+// Samples the congesting queue once a window, and at once if it surges or empties. A packet of
+// that queue reads the last growth, and one of the data queue the last depth.
+control Samples(in egress_metadata_t meta, in queue_watch_t watch, in bit<32> depth,
+                out bit<32> reading) {
+    bit<8> is_due;
+
+    @name(".depth_samples") Register<sample_t, number_t>(512) samples;
+    RegisterAction<sample_t, number_t, bit<32>>(samples) write = {
+        void apply(inout sample_t held, out bit<32> growth) {
+            held.growth = depth - held.depth;
+            held.depth = depth;
+            growth = held.growth;
+        }
+    };
+    RegisterAction<sample_t, number_t, bit<32>>(samples) write_if_surging = {
+        void apply(inout sample_t held, out bit<32> growth) {
+            if (watch.surge_floor > held.depth) {
+                held.growth = depth - held.depth;
+                held.depth = depth;
+            }
+            growth = held.growth;
+        }
+    };
+    RegisterAction<sample_t, number_t, bit<32>>(samples) read = {
+        void apply(inout sample_t held, out bit<32> last) { last = held.depth; }
+    };
+
+    @hidden action sample()       { reading = write.execute(meta.out_port); }
+    @hidden action sample_surge() { reading = write_if_surging.execute(meta.out_port); }
+    @hidden action recall()       { reading = read.execute(meta.out_port); }
+
+    @hidden table uses {
+        key = {
+            meta.bridge.is_flow : ternary;
+            meta.bridge.queue   : ternary;
+            is_due              : ternary;
+            depth               : ternary;
+        }
+        actions = { sample; sample_surge; recall; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (1, IN_CONGESTING, 1, _): sample();
+            (1, IN_CONGESTING, _, 0): sample();
+            (1, IN_CONGESTING, _, _): sample_surge();
+            (1, IN_DATA, _, _):       recall();
+        }
+    }
+
+    apply {
+        if (meta.bridge.is_flow == 1 && meta.bridge.queue == IN_CONGESTING) {
+            PortTimer.apply(meta.out_port[8:0], meta.now, watch.window_since, is_due);
+        }
+        uses.apply();
+    }
+}
+
+// Tells a packet of the data queue whether the congesting queue is paused, or has long sent nothing.
+control Stalls(in egress_metadata_t meta, in queue_watch_t watch, in bit<8> was_paused,
+               out bit<8> is_stalled) {
+    @name(".moving_times") Register<ticks_t, number_t>(512) moving_times;
+    RegisterAction<ticks_t, number_t, bit<8>>(moving_times) extend = {
+        void apply(inout ticks_t held) { held = watch.moving_until; }
+    };
+    RegisterAction<ticks_t, number_t, bit<8>>(moving_times) end = {
+        void apply(inout ticks_t held) { held = meta.now; }
+    };
+    RegisterAction<ticks_t, number_t, bit<8>>(moving_times) read = {
+        void apply(inout ticks_t held, out bit<8> stalled) {
+            stalled = 0;
+            if (!IS_AFTER(held, meta.now) || IS_AFTER(held, watch.moving_until)) {
+                stalled = 1;
+            }
+        }
+    };
+
+    @hidden action move()   { extend.execute(meta.out_port); }
+    @hidden action stall()  { end.execute(meta.out_port); }
+    @hidden action recall() { is_stalled = read.execute(meta.out_port); }
+
+    @hidden table uses {
+        key = {
+            meta.bridge.queue : ternary;
+            was_paused        : ternary;
+        }
+        actions = { move; stall; recall; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (IN_CONGESTING, 0): move();
+            (IN_CONGESTING, 1): stall();
+            (IN_DATA, _):       recall();
+        }
+    }
+
+    apply { uses.apply(); }
+}
+
+// Of the congesting queue. It is crowded when it is long, or has packets that PFC holds back.
+enum bit<2> Backlog { NONE = 0, SHORT = 1, LONG = 2 }
+
+struct told_t {
+    ticks_t period;
+    bit<32> bar;
+}
+
+// Sets meta.notice_kind if ingress is to hear of this port.
+control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t departure,
+               out Trend trend) {
+    Hash<bit<32>>(HashAlgorithm_t.IDENTITY) widen;
+    queue_watch_t watch;
+    bit<32> depth;
+    bit<32> bar;
+    bit<32> below_bar;  // 0 if the flow is heavy
+    bit<32> new_bar;
+    bit<32> reading;
+    bit<8>  was_paused;
+    bit<8>  progress_is_due;
+    bit<1>  is_busy;
+    bit<1>  is_patient;
+    bit<8>  is_stalled;
+    Backlog backlog;
+
+    @hidden action read_depth() {
+        depth = widen.get({ departure.deq_qdepth });
+    }
+
+    // While the congesting queue lasts, only flows that have fallen silent are let go.
+    @name(".watch_queues")
+    action watch_queues(bit<8> ladder_id, bit<32> leap, ticks_t window_time, ticks_t stall_time,
+                        ticks_t notice_period, ticks_t notice_mask, ticks_t hold_time,
+                        ticks_t pause_gap_time, ticks_t unpaused_time) {
+        watch.ladder = ladder_id;
+        watch.idle_since = meta.now - pause_gap_time;
+        watch.wait = meta.now - unpaused_time;
+        watch.paused_until = meta.now + hold_time;
+        watch.window_since = meta.now - window_time;
+        watch.moving_until = meta.now + stall_time;
+        watch.progress_since = meta.now - notice_period;
+        watch.period = meta.now | notice_mask;
+        watch.surge_floor = depth |-| leap;
+        meta.notice_value = meta.flow.stamp - hold_time;
+    }
+
+    @name(".watched_ports")
+    table watched_ports {
+        key = { meta.out_port : exact @name("port"); }
+        actions = { watch_queues; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 256;
+    }
+
+    @name(".set_bar")
+    action set_bar(bit<32> recent_bytes, bit<1> busy, bit<1> patient, bit<8> filling) {
+        bar = recent_bytes;
+        below_bar = recent_bytes |-| meta.flow.recent_bytes;
+        is_busy = busy;
+        is_patient = patient;
+        meta.notice_filling = filling;
+    }
+
+    @name(".isolation_bars")
+    table isolation_bars {
+        key = {
+            watch.ladder         : exact @name("ladder");
+            departure.deq_qdepth : ternary @name("depth");
+        }
+        actions = { set_bar; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 2048;
+    }
+
+    @name(".set_trend")
+    action set_trend(Trend found) {
+        trend = found;
+    }
+
+    @name(".set_backlog")
+    action set_backlog(Backlog found) {
+        backlog = found;
+    }
+
+    @name(".queue_trends")
+    table trends {
+        key = {
+            watch.ladder      : exact @name("ladder");
+            meta.bridge.queue : exact @name("queue");
+            reading           : ternary @name("reading");
+        }
+        actions = { set_trend; set_backlog; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 1024;
+    }
+
+    @name(".told_bars") Register<told_t, number_t>(512) told_bars;
+    RegisterAction<told_t, number_t, bit<32>>(told_bars) tell = {
+        void apply(inout told_t held, out bit<32> news) {
+            news = 0;
+            if (held.period != watch.period || bar < held.bar) {
+                held.period = watch.period;
+                held.bar = bar;
+                news = held.bar;
+            }
+        }
+    };
+
+    @hidden action tell_bar()         { new_bar = tell.execute(meta.out_port); }
+    @hidden action overrule(Trend by) { trend = by; }
+
+    // A flow that joined a crowded congesting queue would be trapped behind another root's flows,
+    // so it is first marked where it is.
+    @hidden table verdicts {
+        key = {
+            meta.bridge.is_flow : ternary;
+            was_paused          : ternary;
+            meta.bridge.queue   : ternary;
+            is_busy             : ternary;
+            backlog             : ternary;
+            is_stalled          : ternary;
+            is_patient          : ternary;
+            below_bar           : ternary;
+        }
+        actions = { tell_bar; overrule; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (_, 1, _, _, _, _, _, _):                   overrule(Trend.NONE);
+            (1, _, IN_DATA, 1, Backlog.LONG, _, 1, 0):  overrule(Trend.GROWING);
+            (1, _, IN_DATA, 1, Backlog.SHORT, 1, 1, 0): overrule(Trend.GROWING);
+            (1, _, IN_DATA, 1, Backlog.LONG, _, 1, _):  overrule(Trend.NONE);
+            (1, _, IN_DATA, 1, Backlog.SHORT, 1, 1, _): overrule(Trend.NONE);
+            (1, _, IN_DATA, 1, _, _, _, _):             tell_bar();
+        }
+    }
+
+    @hidden action notify_load() {
+        meta.notice_kind = IsolationKind.LOAD;
+        @in_hash { meta.notice_value = new_bar; }
+    }
+
+    @hidden action notify_progress() {
+        meta.notice_kind = IsolationKind.PROGRESS;
+    }
+
+    @hidden action notify_empty() {
+        notify_progress();
+        meta.notice_value = meta.flow.stamp;
+    }
+
+    @hidden table notices {
+        key = {
+            progress_is_due      : ternary;
+            departure.deq_qdepth : ternary;
+            new_bar              : ternary;
+        }
+        actions = { notify_empty; notify_progress; notify_load; NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (1, 0, _): notify_empty();
+            (1, _, _): notify_progress();
+            (_, _, 0): NoAction();
+            (_, _, _): notify_load();
+        }
+    }
+
+    apply {
+        read_depth();
+        watched_ports.apply();
+        watch.wait = watch.wait - meta.flow.stamp;
+        isolation_bars.apply();
+        Pauses.apply(meta, watch, was_paused);
+        Samples.apply(meta, watch, depth, reading);
+        if (meta.bridge.is_flow == 1 && meta.bridge.queue == IN_CONGESTING) {
+            PortTimer.apply(meta.out_port[8:0], meta.now, watch.progress_since, progress_is_due);
+        }
+        Stalls.apply(meta, watch, was_paused, is_stalled);
+        trends.apply();
+        verdicts.apply();
+        notices.apply();
+    }
+}
+
+#endif

@@ -1,0 +1,118 @@
+/*
+ * Local repair: a packet whose port is dead, or leads back to its sender, takes the backup.
+ *
+ * A packet reads a register once, so there are two copies of the dead ports. The news that
+ * liveness.p4 sends round each pipe writes both, and at home goes on to the controller.
+ */
+#ifndef TREADLE_TNA_REPAIR_P4
+#define TREADLE_TNA_REPAIR_P4
+
+#include "packet.p4"
+
+control DeadPort(in Way way, in number_t port, in bit<8> is_down, out bit<8> was_down) {
+    Register<bit<8>, number_t>(256) dead_ports;
+    RegisterAction<bit<8>, number_t, bit<8>>(dead_ports) read = {
+        void apply(inout bit<8> held, out bit<8> before) { before = held; }
+    };
+    RegisterAction<bit<8>, number_t, bit<8>>(dead_ports) write = {
+        void apply(inout bit<8> held, out bit<8> before) { before = held; held = is_down; }
+    };
+
+    @hidden action look() { was_down = read.execute(port); }
+    @hidden action note() { was_down = write.execute(port); }
+
+    @hidden table uses {
+        key = { way : ternary; }
+        actions = { look; note; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            Way.PLANNED: look();
+            Way.NEWS:    note();
+        }
+    }
+
+    apply { uses.apply(); }
+}
+
+control Repair(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
+    DeadPort() primaries;
+    DeadPort() backups;
+    bit<8> dead;
+    bit<8> backup_dead;
+
+    @hidden action take_primary(Way way) {
+        meta.port = meta.primary;
+        meta.way = way;
+    }
+
+    @hidden action take_backup() {
+        meta.port = meta.backup;
+        meta.way = Way.BACKUP;
+    }
+
+    @hidden action take_detour() {
+        take_backup();
+        hdr.ethernet.source = DETOUR_MAC;
+        hdr.bridge.queue = IN_DETOUR;
+    }
+
+    @hidden action take_neither() {
+        meta.way = Way.NONE;
+    }
+
+    // With no backup, a dead port is the only hope: its probes may just be late.
+    @hidden table choices {
+        key = {
+            meta.turn           : ternary;
+            dead                : ternary;
+            meta.backup         : ternary;
+            backup_dead         : ternary;
+            meta.backup_detours : ternary;
+            hdr.bridge.queue    : ternary;
+        }
+        actions = { take_primary; take_backup; take_detour; take_neither; }
+        const default_action = take_backup();
+        const entries = {
+            (0, _, 0, _, _, _):         take_neither();
+            (0, _, _, 1, _, _):         take_neither();
+            (0, _, _, _, 1, _):         take_neither();
+            (0, _, _, _, _, _):         take_backup();
+            (_, 0, _, _, _, _):         take_primary(Way.PLANNED);
+            (_, _, 0, _, _, _):         take_primary(Way.DOUBTFUL);
+            (_, _, _, 1, _, _):         take_primary(Way.DOUBTFUL);
+            (_, _, _, _, 1, IN_DETOUR): take_primary(Way.DOUBTFUL);
+            (_, _, _, _, 1, _):         take_detour();
+        }
+    }
+
+    @hidden action tell_controller() { meta.port = PORT_CPU; }
+    @hidden action absorb()          { meta.drop_reason = DropReason.ABSORBED; }
+
+    @hidden table changes {
+        key = {
+            hdr.bridge.in_port : ternary;
+            hdr.event.queue    : ternary;  // 1 if the controller has asked
+            dead               : ternary;
+            meta.is_down       : ternary;
+        }
+        actions = { tell_controller; absorb; }
+        const default_action = absorb();
+        const entries = {
+            (PORT_HOME, 1, _, _): tell_controller();
+            (PORT_HOME, _, 0, 1): tell_controller();
+            (PORT_HOME, _, 1, 0): tell_controller();
+        }
+    }
+
+    apply {
+        primaries.apply(meta.way, meta.primary, meta.is_down, dead);
+        backups.apply(meta.way, meta.backup, meta.is_down, backup_dead);
+        if (meta.way == Way.PLANNED) {
+            choices.apply();
+        } else if (meta.way == Way.NEWS) {
+            changes.apply();
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,133 @@
+/*
+ * IPv4 routing with weighted ECMP.
+ *
+ *   destination --routes--> a host's port
+ *                       \-> a group --+
+ *   flow hash ------------------------+--next_hops--> a port and its backup, for repair.p4
+ *
+ * Tofino cannot multiply, so a bucket is a few ternary entries on the hash. Each tier's entries
+ * read different bits of it, which keeps the tiers from making the same choice.
+ */
+#ifndef TREADLE_TNA_ROUTING_P4
+#define TREADLE_TNA_ROUTING_P4
+
+#include "packet.p4"
+
+const bit<16> FEEDBACK_MAX_LENGTH = (bit<16>)FEEDBACK_MAX_BYTES - 14;  // without Ethernet
+
+control FlowHash(in ingress_headers_t hdr, inout ingress_metadata_t meta) {
+    Hash<bit<32>>(HashAlgorithm_t.CRC32) crc;
+
+    @hidden action fold_ports() {
+        @in_hash {
+            meta.entropy = hdr.transport.source_port
+                ^ (hdr.transport.destination_port[7:0] ++ hdr.transport.destination_port[15:8]);
+        }
+    }
+
+    @hidden action hash_flow() {
+        meta.flow_hash = crc.get({ hdr.ipv4.source, hdr.ipv4.destination, meta.entropy });
+    }
+
+    apply {
+        if (hdr.transport.isValid()) {
+            fold_ports();
+        }
+        hash_flow();
+    }
+}
+
+control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
+    @name(".route_traffic") DirectCounter<bit<64>>(CounterType_t.PACKETS_AND_BYTES) traffic;
+
+    bit<48> group;
+
+    @name(".to_host")
+    action to_host(number_t port, mac_t mac) {
+        traffic.count();
+        meta.port = port;
+        hdr.ethernet.destination = mac;
+        meta.last_hop = 1;
+        group = 0;
+    }
+
+    @name(".to_group")
+    action to_group(bit<48> id) {
+        traffic.count();
+        group = id;
+    }
+
+    @name(".unreachable")
+    action unreachable() {
+        traffic.count();
+        group = 0;
+    }
+
+    @name(".routes")
+    table routes {
+        key = { hdr.ipv4.destination : lpm @name("destination"); }
+        actions = { to_host; to_group; unreachable; }
+        const default_action = unreachable();
+        counters = traffic;
+        size = 4096;
+    }
+
+    @name(".to_switch")
+    action to_switch(number_t port, bit<16> node, number_t backup, bit<1> detours) {
+        meta.way = Way.PLANNED;
+        meta.primary = port;
+        meta.turn = node ^ meta.in_neighbour;
+        meta.backup = backup;
+        meta.backup_detours = detours;
+    }
+
+    @name(".next_hops")
+    table next_hops {
+        key = {
+            group          : exact @name("group");
+            meta.flow_hash : ternary @name("hash");
+        }
+        actions = { to_switch; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 4096;
+    }
+
+    @hidden action forward(mac_t source, bit<8> queue) {
+        hdr.ipv4.ttl = hdr.ipv4.ttl - 1;
+        hdr.ethernet.source = source;
+        hdr.bridge.queue = queue;
+        hdr.bridge.is_flow = 1;
+    }
+
+    @hidden action expire() {
+        meta.drop_reason = DropReason.TTL_EXPIRED;
+    }
+
+    @hidden table hops {
+        key = {
+            hdr.ipv4.ttl          : ternary;
+            meta.in_role          : ternary;
+            hdr.ethernet.source   : ternary;
+            meta.last_hop         : ternary;
+            hdr.ipv4.dscp         : ternary;
+            hdr.ipv4.total_length : range;
+        }
+        actions = { forward; expire; }
+        const default_action = forward(FABRIC_MAC, IN_DATA);
+        const entries = {
+            (0 &&& 0xFE, _, _, _, _, _):                           expire();
+            (_, Role.SWITCH, DETOUR_MAC, 0, _, _):                 forward(DETOUR_MAC, IN_DETOUR);
+            (_, Role.SWITCH, DETOUR_MAC, 1, _, _):                 forward(FABRIC_MAC, IN_DETOUR);
+            (_, _, _, _, DSCP_FEEDBACK, 0 .. FEEDBACK_MAX_LENGTH): forward(FABRIC_MAC, IN_CONTROL);
+        }
+    }
+
+    apply {
+        routes.apply();
+        FlowHash.apply(hdr, meta);
+        hops.apply();
+        next_hops.apply();
+    }
+}
+
+#endif

@@ -1,0 +1,269 @@
+/*
+ * In-band telemetry. The first leaf adds INT to the flows on its watchlist, each switch pushes its
+ * hop, and the last leaf restores the packet and sends the two reports of
+ * ../v1model/telemetry.p4.
+ *
+ * The sink works in ingress, whose parser is the one that can reach the end of a stack.
+ */
+#ifndef TREADLE_TNA_TELEMETRY_P4
+#define TREADLE_TNA_TELEMETRY_P4
+
+#include "packet.p4"
+#include "timers.p4"
+
+const bit<16> INT_FIXED_BYTES = 24;  // UDP, shim and INT-MD
+
+// `has_stack` asks for a clone of the packet as it came.
+control TelemetryIngress(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
+                         out bit<1> has_stack) {
+    Random<bit<16>>() dice;
+    bit<16> draw;
+    bit<16> shortfall;
+    bit<16> int_bytes;
+    ticks_t reported_since;
+    bit<8>  is_due;
+    bool    is_filtered;
+
+    @hidden action roll() {
+        draw = dice.get();
+    }
+
+    @hidden action measure() {
+        @in_hash { int_bytes = 6w0 ++ hdr.int_shim.words ++ 2w0; }
+    }
+
+    // `skip` of every 65,536 packets go unwatched.
+    @name(".watch")
+    action watch(bit<16> instructions, bit<16> domain_instructions, bit<16> domain_flags,
+                 bit<5> hop_words, bit<8> max_hops, bit<16> skip) {
+        shortfall = skip |-| draw;
+        hdr.int_md = {
+            version = 2, discard = 0, hops_exceeded = 0, mtu_exceeded = 0, reserved = 0,
+            hop_words = hop_words, remaining_hops = max_hops, instructions = instructions,
+            domain = INT_DOMAIN, domain_instructions = domain_instructions,
+            domain_flags = domain_flags
+        };
+    }
+
+    @name(".watchlist")
+    table watchlist {
+        key = {
+            hdr.ipv4.source                : ternary @name("source");
+            hdr.ipv4.destination           : ternary @name("destination");
+            hdr.ipv4.dscp                  : ternary @name("dscp");
+            hdr.ipv4.protocol              : ternary @name("protocol");
+            hdr.transport.source_port      : ternary @name("source_port");
+            hdr.transport.destination_port : ternary @name("destination_port");
+        }
+        actions = { watch; @defaultonly NoAction; }
+        const default_action = NoAction();
+        size = 512;
+    }
+
+    // A flow that is watched for its changes alone reports once in this time.
+    @name(".filter_flows")
+    action filter_flows(ticks_t period) {
+        reported_since = hdr.flow.stamp - period;
+    }
+
+    @name(".flow_filter")
+    table flow_filter {
+        actions = { filter_flows; }
+        default_action = filter_flows(0);
+        size = 1;
+    }
+
+    // The new source port carries the flow's entropy, so watching a flow never changes its path.
+    @hidden action add_int() {
+        hdr.int_udp = {
+            source_port = meta.entropy, destination_port = UDP_PORT_INT, checksum = 0,
+            length = hdr.ipv4.total_length + (INT_FIXED_BYTES - 20)
+        };
+        hdr.int_shim = {
+            type = 1, next_protocol_type = 2, reserved = 0, words = 3, padding = 0,
+            protocol = hdr.ipv4.protocol
+        };
+        hdr.ipv4.protocol = PROTOCOL_UDP;
+        hdr.ipv4.total_length = hdr.ipv4.total_length + INT_FIXED_BYTES;
+    }
+
+    @hidden action leave_unwatched() {
+        hdr.int_md.setInvalid();
+    }
+
+    @hidden action report_only_hop() {
+        hdr.int_md.setInvalid();
+        hdr.bridge.is_sunk = 1;
+    }
+
+    @hidden action remove_int() {
+        report_only_hop();
+        has_stack = 1;
+        hdr.ipv4.protocol = hdr.int_shim.protocol;
+        hdr.ipv4.total_length = hdr.ipv4.total_length - int_bytes;
+        hdr.int_udp.setInvalid();
+        hdr.int_shim.setInvalid();
+        hdr.int_stack.word1.setInvalid();
+        hdr.int_stack.word2.setInvalid();
+        hdr.int_stack.word3.setInvalid();
+        hdr.int_stack.quad1.setInvalid();
+        hdr.int_stack.quad2.setInvalid();
+        hdr.int_stack.quad3.setInvalid();
+        hdr.int_stack.quad4.setInvalid();
+        hdr.int_stack.quad5.setInvalid();
+        hdr.int_stack.quad6.setInvalid();
+        hdr.int_stack.quad7.setInvalid();
+    }
+
+    @hidden action refuse() {
+        meta.drop_reason = DropReason.FORGED;
+    }
+
+#define NOT_FOR_THE_NIC 0 &&& INT_DOMAIN_FLAG_DELIVER
+    @hidden table roles {
+        key = {
+            meta.in_role            : ternary;
+            hdr.int_udp.isValid()   : ternary;
+            hdr.int_md.isValid()    : ternary;
+            shortfall               : ternary;
+            meta.last_hop           : ternary;
+            hdr.int_md.domain_flags : ternary;
+        }
+        actions = {
+            refuse; report_only_hop; add_int; leave_unwatched; remove_int; @defaultonly NoAction;
+        }
+        const default_action = NoAction();
+        const entries = {
+            (Role.HOST, true, _, _, _, _):               refuse();
+            (Role.HOST, _, true, 0, 1, NOT_FOR_THE_NIC): report_only_hop();
+            (Role.HOST, _, true, 0, _, _):               add_int();
+            (Role.HOST, _, true, _, _, _):               leave_unwatched();
+            (_, true, true, _, 1, NOT_FOR_THE_NIC):      remove_int();
+        }
+    }
+
+    apply {
+        roll();
+        measure();
+        int_bytes = int_bytes + 12;  // UDP and the shim
+        if (meta.in_role == Role.HOST && hdr.transport.isValid()) {
+            watchlist.apply();
+        }
+        flow_filter.apply();
+        if (hdr.int_md.isValid() && hdr.int_md.domain_flags & INT_DOMAIN_FLAG_CHANGES != 0
+                && meta.last_hop == 1 && shortfall == 0) {
+            FlowTimer.apply(meta.flow_hash[14:0], hdr.flow.stamp, reported_since, is_due);
+            is_filtered = true;
+        }
+        roles.apply();
+        if (is_filtered && is_due == 0) {
+            hdr.bridge.is_sunk = 0;
+            has_stack = 0;
+        }
+    }
+}
+
+#define ASKS(instruction) (pushes && hdr.int_md.instructions & instruction != 0)
+#define HOP_OF(words) words: measure(words, 4 * words);
+
+control TelemetryEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
+                        in egress_intrinsic_metadata_t departure,
+                        in egress_intrinsic_metadata_from_parser_t parsed) {
+    bit<8>  hop_words;
+    bit<16> hop_bytes;
+    bit<16> excess;  // of the packet with this hop, over the MTU
+    bit<32> sent_before;
+    bool    pushes;
+
+    @name(".sent_bytes") Register<bit<32>, number_t>(512) sent_bytes;
+    RegisterAction<bit<32>, number_t, bit<32>>(sent_bytes) count_bytes = {
+        void apply(inout bit<32> held, out bit<32> before) {
+            before = held;
+            held = held + (bit<32>)departure.pkt_length;
+        }
+    };
+
+    @hidden action observe() {
+        meta.latency = parsed.global_tstamp[31:0] - meta.flow.time_low;
+        meta.depth = (bit<24>)departure.deq_qdepth;
+    }
+
+    @hidden action count() {
+        sent_before = count_bytes.execute(meta.out_port);
+    }
+
+    @hidden action measure(bit<8> words, bit<16> bytes) {
+        hop_words = words;
+        hop_bytes = bytes;
+        excess = hdr.ipv4.total_length + bytes;
+    }
+
+    @hidden table sizes {
+        key = { hdr.int_md.hop_words : ternary; }
+        actions = { measure; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            HOP_OF(1) HOP_OF(2) HOP_OF(3) HOP_OF(4) HOP_OF(5)
+            HOP_OF(6) HOP_OF(7) HOP_OF(8) HOP_OF(9) HOP_OF(10)
+        }
+    }
+
+    @hidden action exceed_hops() { hdr.int_md.hops_exceeded = 1; }
+    @hidden action exceed_mtu()  { hdr.int_md.mtu_exceeded = 1; }
+
+    @hidden action make_room() {
+        pushes = true;
+        hdr.int_md.remaining_hops = hdr.int_md.remaining_hops - 1;
+        hdr.int_shim.words = hdr.int_shim.words + hop_words;
+        hdr.udp.length = hdr.udp.length + hop_bytes;
+        hdr.ipv4.total_length = hdr.ipv4.total_length + hop_bytes;
+    }
+
+    @hidden table limits {
+        key = {
+            hdr.int_md.remaining_hops : ternary;
+            excess                    : ternary;
+        }
+        actions = { exceed_hops; make_room; exceed_mtu; }
+        const default_action = exceed_mtu();
+        const entries = {
+            (0, _): exceed_hops();
+            (_, 0): make_room();
+        }
+    }
+
+    apply {
+        observe();
+        count();
+        sizes.apply();
+        excess = excess |-| meta.out_mtu;
+        if (hdr.int_md.isValid()) {
+            limits.apply();
+        }
+        if (ASKS(INT_NODE)) {
+            hdr.int_node = { meta.node };
+        }
+        if (ASKS(INT_PORTS)) {
+            hdr.int_ports = { meta.bridge.in_port, meta.out_port };
+        }
+        if (ASKS(INT_LATENCY)) {
+            hdr.int_latency = { meta.latency };
+        }
+        if (ASKS(INT_QUEUE)) {
+            hdr.int_queue = { meta.bridge.queue, meta.depth };
+        }
+        if (ASKS(INT_INGRESS_TIME)) {
+            hdr.int_ingress_time.setValid();
+            hdr.int_ingress_time.value[63:32] = meta.flow.time_high;
+            hdr.int_ingress_time.value[31:0] = meta.flow.time_low;
+        }
+        if (ASKS(INT_EGRESS_TIME)) {
+            hdr.int_egress_time = { (bit<64>)parsed.global_tstamp };
+        }
+        if (pushes && hdr.int_md.domain_instructions & INT_DOMAIN_LOAD != 0) {
+            hdr.int_load = { sent_before, meta.out_rate_mbps };
+        }
+    }
+}
+
+#endif
