@@ -27,6 +27,7 @@ from treadle_controller.reachability import cut_off
 from treadle_controller.rollout import Known, Rollout, ranks_for, rollout
 from treadle_controller.schema import Schema
 from treadle_controller.state import Listener, Mechanism, State, Watch
+from treadle_controller.tofino.ports import read_port_news
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Job, Membership
 from treadle_core.profiles import Profile
@@ -89,6 +90,8 @@ class Controller:
                 self.losses.on_report(End(switch, loss.port), loss, now_ns, excused=excused)
         elif neighbour := read_lldp(frame):
             self.links.on_neighbour(End(switch, port), neighbour, now_ns)
+        elif news := read_port_news(frame):
+            self.links.on_port(switch, *news, now_ns)
         return self._follow_links()
 
     def on_timer(self, now_ns: int) -> Rollout:

@@ -67,6 +67,8 @@ class CloneSession(NamedTuple):
 
     id: int
     replica: Replica
+    max_bytes: int = 0
+    """The length at which the switch cuts a clone, if any."""
 
     @property
     def key(self) -> Hashable:

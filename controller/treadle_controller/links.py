@@ -101,6 +101,16 @@ class LinkMonitor:
             fault = NO_CARRIER if report.no_carrier >> number & 1 else fault
             self._note(link, (End(switch, number), "report"), fault, now_ns)
 
+    def on_port(self, switch: str, number: int, silent: bool, now_ns: int) -> None:
+        """Take a switch's view of one port. It vouches for no other link between switches."""
+        probed = {port.number for port in self._fabric.switches[switch].fabric_ports}
+        waiting = self._unconfirmed.setdefault(switch, set())
+        others = waiting & probed - {number}
+        waiting -= others
+        rest = self._reports.get(switch, _HEALTHY).silent & ~(1 << number)
+        self.on_report(switch, LinkReport(0, rest | silent << number), now_ns)
+        self._unconfirmed.setdefault(switch, set()).update(others)
+
     def on_neighbour(self, end: End, found: End, now_ns: int) -> None:
         """Take what LLDP found at the far end of a switch's port."""
         if port := self._fabric.switches[end.node].port_at.get(end.port):

@@ -49,6 +49,7 @@ class Schema:
             target, replicas = engine.multicast_group_entry.replicas, item.replicas
         else:
             engine.clone_session_entry.session_id = item.id
+            engine.clone_session_entry.packet_length_bytes = item.max_bytes
             target, replicas = engine.clone_session_entry.replicas, (item.replica,)
         for port, instance in replicas:
             target.add(egress_port=port, instance=instance)
@@ -63,9 +64,10 @@ class Schema:
             found = engine.multicast_group_entry
             return group(found.multicast_group_id, _replicas(found.replicas))
         # Plans give a session one replica, so any other count must compare unequal to them all.
-        replicas = list(_replicas(engine.clone_session_entry.replicas))
+        session = engine.clone_session_entry
+        replicas = list(_replicas(session.replicas))
         only = replicas[0] if len(replicas) == 1 else Replica(0)
-        return CloneSession(engine.clone_session_entry.session_id, only)
+        return CloneSession(session.session_id, only, session.packet_length_bytes)
 
     def queries(self) -> list[p4r.Entity]:
         """Return the reads that together cover all that a plan can write."""

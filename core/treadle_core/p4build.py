@@ -27,11 +27,11 @@ _SOURCE_FOLDERS = ("common", "v1model")
 _OUTPUTS = ("treadle.json", "treadle.p4info.txtpb")
 
 
-def compiler_version() -> str | None:
+def compiler_version(compiler: str = COMPILER) -> str | None:
     """Return the installed p4c's version number, or None if there is no p4c."""
-    if not shutil.which(COMPILER):
+    if not shutil.which(compiler):
         return None
-    shown = subprocess.run([COMPILER, "--version"], capture_output=True, text=True, check=False)
+    shown = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=False)
     number = re.search(r"\d+(\.\d+){2,}", shown.stdout + shown.stderr)
     return number[0] if number else "unknown"
 

@@ -1,10 +1,42 @@
 """Target profiles: all that differs between the switches that run Treadle's P4."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
 from treadle_core.wire.base import Queue
+from treadle_core.wire.multicast import MULTICAST_SLOTS
+from treadle_core.wire.telemetry import INT_MAX_STACK_WORDS
+
+
+class Feature(StrEnum):
+    """What a target may lack. Every one routes unicast."""
+
+    ICI = "ici"
+    INT = "int"
+    MULTICAST = "multicast"
+    BITSTRINGS = "bitstrings"
+    """Multicast's third form of member set."""
+    AGGREGATION = "aggregation"
+
+
+@dataclass(frozen=True)
+class Chip:
+    """A model of Tofino."""
+
+    name: str
+    target: str
+    arch: str
+    """With `target`, as p4c names them."""
+    cpu_ports: tuple[int, ...]
+    """The PCIe port's device number: with four pipes, and then with two if that differs."""
+    pipes: int = 4
+
+
+TOFINO1 = Chip("tofino1", "tofino", "tna", cpu_ports=(320, 192))
+TOFINO2 = Chip("tofino2", "tofino2", "t2na", cpu_ports=(0,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +82,16 @@ class Profile:
     aggregation_children: int = 255
     """How many children one slot can wait for."""
 
+    multicast_slots: int = MULTICAST_SLOTS
+    """For merging feedback: on each switch, for all its jobs."""
+    multicast_children: int = 64
+    """The most hosts of a leaf, leaves of a pod, and pods."""
+    int_stack_words: int = INT_MAX_STACK_WORDS
+
+    features: frozenset[Feature] = frozenset(Feature)
+    chip: Chip | None = None
+    """None for a switch in software. A plan has the ports above either way."""
+
     def depth_of(self, size_bytes: int, packet_bytes: int) -> int:
         """Return the queue depth, in this target's unit, of `size_bytes` of such packets."""
         return -(-size_bytes // (self.cell_bytes or packet_bytes))
@@ -89,7 +131,40 @@ BMV2 = Profile(
     max_group_nodes=4096,
 )
 
-PROFILES = {profile.name: profile for profile in (EMBEDDED, VIRTUAL, BMV2)}
+
+def _tofino_profiles(chip: Chip) -> list[Profile]:
+    """Return a profile for each program in `p4src/tna/programs/`."""
+    base = Profile(
+        name=chip.name,
+        chip=chip,
+        tick_ns=1,
+        cell_bytes=80,
+        has_events=False,
+        has_pfc=True,
+        hop_latency_ns=2_000,
+        probe_period_ns=1 << 17,
+        silence_hold_ns=0,
+        ordered_queues=(),
+        multicast_slots=16_384,
+        multicast_children=32,
+        int_stack_words=31,
+    )
+    return [
+        replace(base, name=f"{chip.name}-routing", features=frozenset({Feature.ICI, Feature.INT})),
+        replace(base, name=f"{chip.name}-multicast", features=frozenset({Feature.MULTICAST})),
+        replace(
+            base,
+            name=f"{chip.name}-aggregation",
+            features=frozenset({Feature.AGGREGATION}),
+            aggregation_slots=8192,
+            aggregation_lanes=32,
+            aggregation_children=32,
+        ),
+    ]
+
+
+TOFINO_PROFILES = (*_tofino_profiles(TOFINO1), *_tofino_profiles(TOFINO2))
+PROFILES = {profile.name: profile for profile in (EMBEDDED, VIRTUAL, BMV2, *TOFINO_PROFILES)}
 
 
 def profile_named(name: str) -> Profile:
@@ -97,3 +172,19 @@ def profile_named(name: str) -> Profile:
     if name not in PROFILES:
         raise TreadleError(f"no target is named {name!r}{suggestion(name, PROFILES)}")
     return PROFILES[name]
+
+
+def common_to(profiles: Iterable[Profile]) -> Profile:
+    """Return the profile to plan for, in a fabric whose switches have these."""
+    first, *others = distinct = sorted(set(profiles), key=lambda profile: profile.name)
+    if not others:
+        return first
+    if not all(profile.chip for profile in distinct):
+        software = next(profile for profile in distinct if not profile.chip)
+        other = next(profile for profile in distinct if profile is not software)
+        raise TreadleError(f"{software.name} and {other.name} cannot share a fabric")
+    return replace(
+        first,
+        name="+".join(profile.name for profile in distinct),
+        features=first.features.intersection(*(profile.features for profile in others)),
+    )

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from treadle_core import p4build
+from treadle_core import p4build, tofino_build
 from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import p4i, parse_p4info
 from treadle_core.paths import P4SRC
+from treadle_core.profiles import Profile
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,3 +48,16 @@ def treadle_program() -> Program:
     """Return Treadle's own program, recompiled first if its sources have changed."""
     p4build.refresh()
     return load_program(P4SRC / "compiled/treadle.json")
+
+
+@cache
+def p4info_for(profile: Profile) -> p4i.P4Info:
+    """Return the P4Info of Treadle's own program for a profile. No compiler is needed."""
+    if not profile.chip:
+        return treadle_program().p4info
+    if stale := tofino_build.stale_files(profile):
+        raise TreadleError(
+            f"{', '.join(stale)} changed since {profile.name} was compiled: "
+            f"run `make tofino PROFILE={profile.name}`"
+        )
+    return parse_p4info(tofino_build.p4info_path(profile).read_text())

@@ -37,7 +37,7 @@ def test_the_compiled_output_is_of_the_present_sources():
 
 
 def test_the_compiled_output_names_no_absolute_path():
-    for path in (P4SRC / "compiled").iterdir():
+    for path in (P4SRC / "compiled").rglob("*.*"):
         assert not re.search(r'"/\w', path.read_text()), path
 
 

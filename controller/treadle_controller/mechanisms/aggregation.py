@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from treadle_controller.entries import Entry, entry, group
 from treadle_controller.fabric import Endpoint, Fabric
+from treadle_controller.fabric.inventory import PORTS_A_PIPE
 from treadle_controller.state import Mechanism, Planned, State
 from treadle_controller.trees import Tree, find_trees
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Grant, Job
-from treadle_core.profiles import EMBEDDED
+from treadle_core.profiles import EMBEDDED, Feature
 from treadle_core.wire.aggregation import SLOTS_OPTION, AggregationGrant, frame_bytes
 
 GROUPS = range(16, 528)
@@ -120,12 +121,16 @@ def _allocate(
     state: State, job: Job, endpoints: Sequence[Endpoint], wanted: int
 ) -> tuple[int, int, Mapping[str, Lease]]:
     """Return the slots, the stripes and the leases: as many slots as wanted, or half, and so on."""
+    if Feature.AGGREGATION not in state.profile.features:
+        raise _NoRoomError(f"the profile {state.profile.name} has no aggregation")
     if not wanted:
         raise _NoRoomError("the job asked for no slots")
     stripes = min(MAX_STRIPES, max(wanted // MIN_SLOTS, min(wanted, 2)))
     trees = find_trees(state, endpoints, stripes, job.id)
     if not trees:
         raise _NoRoomError("no tree of working links joins the job's hosts")
+    if state.profile.chip:
+        trees = _within_pipes(state.fabric, trees)
     pools = _Pools(state, job)
     per_stripe = wanted // len(trees)
     while True:
@@ -137,6 +142,19 @@ def _allocate(
             per_stripe //= 2
             if per_stripe * len(trees) < MIN_SLOTS:
                 raise
+
+
+def _within_pipes(fabric: Fabric, trees: Sequence[Tree]) -> list[Tree]:
+    """Return the trees that Tofino can hold. A slot is in one pipe, which its children enter."""
+
+    def is_split(name: str, children: Sequence[int]) -> bool:
+        ports = spec.ports if (spec := fabric.spec.switches.get(name)) else {}
+        return len({ports[n].device // PORTS_A_PIPE for n in children if n in ports}) > 1
+
+    split = [[name for name in tree if is_split(name, tree[name].children)] for tree in trees]
+    if all(split):
+        raise _NoRoomError(f"the job's ports on {split[0][0]} are in more than one pipe")
+    return [tree for tree, names in zip(trees, split, strict=True) if not names]
 
 
 class _Pools:

@@ -16,6 +16,7 @@ from treadle_controller.state import Mechanism, Planned, State
 from treadle_core.errors import TreadleError
 from treadle_core.ids import MAX_MULTICAST_ID, Position
 from treadle_core.jobs import Grant, Job
+from treadle_core.profiles import Feature
 from treadle_core.wire import multicast as wire
 
 MAX_CHILDREN = 64
@@ -48,17 +49,24 @@ class Multicast(Mechanism):
                 yield name, admitted[scope]
 
     def obstacle(self, fabric: Fabric) -> str | None:
-        return _obstacle(fabric)
+        return _obstacle(fabric, MAX_CHILDREN)
 
     def grant(self, state: State, job: Job) -> Grant:
         """Return the job's slots, or the reason why it cannot multicast. It may still aggregate."""
-        if obstacle := _obstacle(state.fabric):
+        profile = state.profile
+        if Feature.MULTICAST not in profile.features:
+            return {"unavailable": f"the profile {profile.name} has no multicast"}
+        if obstacle := _obstacle(state.fabric, profile.multicast_children):
             return {"unavailable": obstacle}
         shape = {"per_leaf": state.fabric.tiers == 1 and len(state.fabric.switches) > 1}
-        if "window" in (held := job.grants.get(self.name, {})):
-            return {**held, **shape}
+        if Feature.BITSTRINGS not in profile.features:
+            shape["no_bitstrings"] = True
+        held = job.grants.get(self.name, {})
+        if "window" in held and _end(held) <= profile.multicast_slots:
+            return {key: held[key] for key in ("first_slot", "windows", "window")} | shape
         grants = [other.grants.get(self.name, {}) for other in state.jobs if other.id != job.id]
-        return {**_slots(job, [each for each in grants if each.get("windows")]), **shape}
+        taken = [g for g in grants if g.get("windows") and _end(g) <= profile.multicast_slots]
+        return {**_slots(job, taken, profile.multicast_slots), **shape}
 
 
 class _Scope(NamedTuple):
@@ -69,10 +77,14 @@ class _Scope(NamedTuple):
     leaf: int = 0
 
 
-def _slots(job: Job, taken: list[Grant]) -> Grant:
+def _end(grant: Grant) -> int:
+    return int(grant["first_slot"] + grant["windows"] * grant["window"])
+
+
+def _slots(job: Job, taken: list[Grant], slots: int) -> Grant:
     """Take up to half of the longest free stretch. In a job too large for that, ranks share."""
-    starts = [1, *sorted(each["first_slot"] + each["windows"] * each["window"] for each in taken)]
-    ends = [*sorted(each["first_slot"] for each in taken), wire.MULTICAST_SLOTS]
+    starts = [1, *sorted(map(_end, taken))]
+    ends = [*sorted(each["first_slot"] for each in taken), slots]
     start, end = max(zip(starts, ends, strict=True), key=lambda gap: gap[1] - gap[0])
     room = _round_down((end - start + 1) // 2)
     ranks = 1 << (len(job.members) - 1).bit_length()
@@ -111,16 +123,16 @@ def _children_in_job(fabric: Fabric, members: tuple[int, ...]) -> Mapping[_Scope
     return children
 
 
-@lru_cache(maxsize=2)
-def _obstacle(fabric: Fabric) -> str | None:
+@lru_cache(maxsize=4)
+def _obstacle(fabric: Fabric, children: int) -> str | None:
     if fabric.irregularity:
         return f"it needs a Clos fabric, and {fabric.irregularity}"
     for endpoint in fabric.endpoints.values():
         if endpoint.id > MAX_MULTICAST_ID:
             return f"{endpoint.name} has the id {endpoint.id:,}, and ids end at 65,535"
-        if max(fabric.layout.position_of(endpoint.id)) >= MAX_CHILDREN:
+        if max(fabric.layout.position_of(endpoint.id)) >= children:
             return (
-                f"it allows {MAX_CHILDREN} hosts a leaf, leaves a pod and pods, "
+                f"it allows {children} hosts a leaf, leaves a pod and pods, "
                 f"and {endpoint.name} is beyond that"
             )
     return None

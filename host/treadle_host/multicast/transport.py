@@ -282,7 +282,7 @@ def _config(membership: Membership, settings: MulticastSettings) -> dict[str, in
         "patience_ns": round(min(settings.patience_s, 1e9) * 1e9),
         "inbox_bytes": settings.inbox_bytes,
         "window": grant["window"] if merges else 1024,  # only merging takes slots
-        "forms": settings.forms,
+        "forms": settings.forms & ~Form.BITSTRING if "no_bitstrings" in grant else settings.forms,
         "merges": merges,
         "per_leaf": grant.get("per_leaf", False),
     }

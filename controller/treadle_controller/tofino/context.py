@@ -1,0 +1,87 @@
+"""What the translation of one entry may need to know of the rest."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from treadle_controller.entries import Entry, MulticastGroup, Replica, TableEntry, group
+from treadle_controller.fabric import Switch
+from treadle_controller.fabric.inventory import PORTS_A_PIPE
+from treadle_controller.fabric.port_map import PortMap
+from treadle_controller.state import State
+from treadle_core.errors import TreadleError
+from treadle_core.profiles import Profile
+
+TICK_NS = 16
+"""The unit of `ticks_t`."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """A planned table entry, by its keys' and its parameters' names."""
+
+    entry: TableEntry
+    keys: Mapping[str, Any]
+    params: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Context:
+    """One switch, with its own profile, and its whole plan."""
+
+    state: State
+    switch: Switch
+    profile: Profile
+    ports: PortMap
+    planned: Sequence[Entry]
+
+    @cached_property
+    def rows(self) -> Mapping[str, list[Row]]:
+        """The plan's table entries, by table."""
+        found = defaultdict(list)
+        for item in self.planned:
+            if isinstance(item, TableEntry):
+                found[item.table].append(Row(item, dict(item.match or ()), dict(item.params)))
+        return found
+
+    def device(self, number: int) -> int:
+        """Return the chip's number for a port of the fabric."""
+        if number not in self.ports.devices:
+            raise TreadleError(f"port {number} has no device port: add it to the switch's `ports`")
+        return self.ports.devices[number]
+
+    def loop(self, device: int) -> int:
+        """Return the recirculation port of a device port's pipe."""
+        pipe = device // PORTS_A_PIPE
+        for port in self.ports.recirculation_ports:
+            if port // PORTS_A_PIPE == pipe:
+                return port
+        raise TreadleError(
+            f"device port {device} is in pipe {pipe}, which has no recirculation port: "
+            "add one to `recirculation_ports`"
+        )
+
+    @cached_property
+    def home(self) -> int:
+        """The recirculation port of the CPU port's pipe."""
+        return self.loop(self.ports.cpu_port)
+
+    def on_device_ports(self, planned: MulticastGroup) -> MulticastGroup:
+        """Return a group of the fabric's ports with the chip's numbers."""
+        return group(planned.id, (Replica(self.device(p), each) for p, each in planned.replicas))
+
+
+Translator = Callable[[Context], Iterable[Entry]]
+"""Returns one mechanism's entries, each after what it refers to."""
+
+
+def ticks(time_ns: int) -> int:
+    """Return a time in `ticks_t`, rounded up."""
+    return -(-time_ns // TICK_NS)
+
+
+def period_mask(period: int) -> int:
+    """Return the low bits of a clock that count within the longest power of two in `period`."""
+    return (1 << max(period, 2).bit_length() - 1) - 1

@@ -1,0 +1,146 @@
+"""Compiles and assembles the TNA programs, and knows when what is kept of that is stale.
+
+`python -m treadle_core.tofino_build [PROFILE...]` leaves each pipeline in `build/tofino/PROFILE/`,
+and its P4Info and its use of the chip in `p4src/compiled/tofino/`. With `--check` it only compares
+the manifest.
+"""
+
+import argparse
+import hashlib
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from treadle_core.errors import TreadleError
+from treadle_core.p4build import compiler_version
+from treadle_core.paths import P4SRC
+from treadle_core.profiles import TOFINO_PROFILES, Chip, Profile, profile_named
+from treadle_core.tofino_resources import summarise
+
+COMPILER, ASSEMBLER = "p4c-barefoot", "bfas"
+HOW_TO_GET_IT = "install p4c with its Tofino back end (https://github.com/p4lang/p4c)"
+P4INFO = "treadle.p4info.txtpb"
+
+_MANIFEST = "compiled/tofino/manifest.json"
+# A program leaves some shared constants unused, and @pa_auto_init_metadata zeroes its variables.
+_QUIET = ("unused", "uninitialized-out-param", "uninitialized-use")
+
+
+def p4info_path(profile: Profile, p4src: Path = P4SRC) -> Path:
+    """Return where a profile's P4Info is kept."""
+    return p4src / f"compiled/tofino/{profile.name}.p4info.txtpb"
+
+
+def resources_path(profile: Profile, p4src: Path = P4SRC) -> Path:
+    """Return where the summary of a profile's stages, memories and PHV is kept."""
+    return p4src / f"compiled/tofino/{profile.name}.resources.json"
+
+
+def manifest(p4src: Path = P4SRC) -> dict[str, dict[str, str]]:
+    """Return the compiler's version and the digests, for each profile that has been compiled."""
+    try:
+        return dict(json.loads((p4src / _MANIFEST).read_text()))
+    except (OSError, ValueError):
+        return {}
+
+
+def stale_files(profile: Profile, p4src: Path = P4SRC) -> list[str]:
+    """Return a profile's sources and outputs that differ from the manifest."""
+    recorded, present = manifest(p4src).get(profile.name, {}), _digests(profile, p4src)
+    names = (recorded.keys() | present.keys()) - {"p4c"}
+    return sorted(name for name in names if recorded.get(name) != present.get(name))
+
+
+def build(profile: Profile, folder: Path, p4src: Path = P4SRC) -> dict[str, Any]:
+    """Make a pipeline in `folder`, and return its summary. A failure leaves the old one alone."""
+    if not profile.chip:
+        raise TreadleError(f"{profile.name} is no Tofino profile: `make p4` compiles for it")
+    if missing := [tool for tool in (COMPILER, ASSEMBLER) if not shutil.which(tool)]:
+        raise TreadleError(f"there is no {' or '.join(missing)} on PATH: {HOW_TO_GET_IT}")
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
+        for source in ("common", "tna"):
+            shutil.copytree(p4src / source, work / source)
+        _compile(profile.chip, _main(profile), work)
+        summary = summarise(work / "out/pipe/logs")
+        p4info_path(profile, work).parent.mkdir(parents=True)
+        shutil.copy(work / "out" / P4INFO, p4info_path(profile, work))
+        resources_path(profile, work).write_text(json.dumps(summary, indent=2) + "\n")
+        version = compiler_version("p4c") or compiler_version(COMPILER)  # which gives the SDE's
+        record = {"p4c": version, **_digests(profile, work)}
+        records = dict(sorted({**manifest(p4src), profile.name: record}.items()))
+        (work / _MANIFEST).write_text(json.dumps(records, indent=2) + "\n")
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(work / "out", folder)
+        shutil.copytree(work / "compiled", p4src / "compiled", dirs_exist_ok=True)
+    return summary
+
+
+def _main(profile: Profile) -> str:
+    return f"tna/programs/{profile.name.partition('-')[2]}.p4"
+
+
+def _compile(chip: Chip, main: str, work: Path) -> None:
+    """Run the two tools as the `p4c` driver would. In 1.2.5.16 it crashes before the second."""
+    (work / "out").mkdir()
+    includes = Path(shutil.which(COMPILER) or "").parent.parent / "share/p4c/p4include"
+    _run(
+        work,
+        *(COMPILER, "-g", "--target", chip.target, "--arch", chip.arch, f"-I{includes}"),
+        f"-D__TARGET_TOFINO__={chip.name.removeprefix('tofino')}",
+        *(f"--Wdisable={warning}" for warning in _QUIET),
+        *("--p4runtime-files", f"out/{P4INFO}", "--p4runtime-force-std-externs"),
+        *("--bf-rt-schema", "out/bfrt.json", "-o", "out", main),
+    )
+    assembly = f"out/pipe/{Path(main).stem}.bfa"
+    _run(work, ASSEMBLER, "--no-warn", "--target", chip.target, "-o", "out/pipe", assembly)
+
+
+def _run(work: Path, *command: str) -> None:
+    done = subprocess.run(command, cwd=work, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise TreadleError(f"{command[0]} rejected the program:\n{done.stderr.strip()}")
+
+
+def _digests(profile: Profile, p4src: Path) -> dict[str, str]:
+    """A compile takes minutes, so only the files that a program includes count, less comments."""
+    texts: dict[str, str] = {}
+    waiting = [(p4src / _main(profile)).resolve()]
+    for path in waiting:
+        name = path.relative_to(p4src.resolve()).as_posix()
+        if name not in texts and path.is_file():
+            code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", path.read_text(), flags=re.DOTALL)
+            texts[name] = "\n".join(
+                " ".join(line.split()) for line in code.split("\n") if line.strip()
+            )
+            waiting += [(path.parent / n).resolve() for n in re.findall(r'#include "(.+)"', code)]
+    for path in (p4info_path(profile, p4src), resources_path(profile, p4src)):
+        texts[path.relative_to(p4src).as_posix()] = path.read_text() if path.is_file() else ""
+    return {name: hashlib.sha256(texts[name].encode()).hexdigest() for name in sorted(texts)}
+
+
+def main() -> None:
+    """Compile, or check the manifest."""
+    parser = argparse.ArgumentParser(description="Compile Treadle's P4 for Tofino.")
+    parser.add_argument("profiles", nargs="*", metavar="PROFILE", help="the default is all six")
+    parser.add_argument("--check", action="store_true", help="fail if what is kept is stale")
+    arguments = parser.parse_args()
+    try:
+        for profile in [profile_named(name) for name in arguments.profiles] or TOFINO_PROFILES:
+            if not arguments.check:
+                folder = Path("build/tofino", profile.name)
+                print(f"{folder}: {build(profile, folder)['stages']} stages", flush=True)
+            elif profile.chip and (stale := stale_files(profile)):
+                changed = ", ".join(stale)
+                raise TreadleError(f"run `make tofino PROFILE={profile.name}`: {changed} changed")
+    except TreadleError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
