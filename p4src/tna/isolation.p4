@@ -33,7 +33,7 @@ struct isolation_times_t {
 control IsolationTimes(in ingress_headers_t hdr, out isolation_times_t times) {
     @name(".isolate")
     action isolate(ticks_t window_mask, ticks_t half_window, ticks_t bar_time, ticks_t hold_time,
-                   ticks_t horizon_time, ticks_t request_period) {
+                   ticks_t horizon_time, ticks_t minus_period) {
         times.is_on = true;
         times.window = hdr.flow.stamp | window_mask;
         times.other_window = hdr.flow.stamp + half_window;
@@ -42,7 +42,7 @@ control IsolationTimes(in ingress_headers_t hdr, out isolation_times_t times) {
         times.cell_time = hdr.flow.stamp;
         times.held_until = hdr.flow.stamp + hold_time;
         times.horizon = hdr.flow.stamp + horizon_time;
-        times.asked_since = hdr.flow.stamp - request_period;
+        times.asked_since = hdr.flow.stamp + minus_period;
     }
 
     @name(".isolation")

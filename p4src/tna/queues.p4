@@ -103,7 +103,7 @@ control Samples(in egress_metadata_t meta, in queue_watch_t watch, in bit<32> de
     };
     RegisterAction<sample_t, number_t, bit<32>>(samples) write_if_surging = {
         void apply(inout sample_t held, out bit<32> growth) {
-            if (watch.surge_floor > held.depth) {
+            if (IS_AFTER(watch.surge_floor, held.depth)) {
                 held.growth = depth - held.depth;
                 held.depth = depth;
             }
@@ -214,19 +214,20 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
 
     // While the congesting queue lasts, only flows that have fallen silent are let go.
     @name(".watch_queues")
-    action watch_queues(bit<8> ladder_id, bit<32> leap, ticks_t window_time, ticks_t stall_time,
-                        ticks_t notice_period, ticks_t notice_mask, ticks_t hold_time,
-                        ticks_t pause_gap_time, ticks_t unpaused_time) {
+    action watch_queues(bit<8> ladder_id, bit<32> minus_leap, ticks_t minus_window,
+                        ticks_t stall_time, ticks_t minus_period, ticks_t period_mask,
+                        ticks_t hold_time, ticks_t minus_hold, ticks_t minus_pause_gap,
+                        ticks_t minus_unpaused) {
         watch.ladder = ladder_id;
-        watch.idle_since = meta.now - pause_gap_time;
-        watch.wait = meta.now - unpaused_time;
+        watch.idle_since = meta.now + minus_pause_gap;
+        watch.wait = meta.now + minus_unpaused;
         watch.paused_until = meta.now + hold_time;
-        watch.window_since = meta.now - window_time;
+        watch.window_since = meta.now + minus_window;
         watch.moving_until = meta.now + stall_time;
-        watch.progress_since = meta.now - notice_period;
-        watch.period = meta.now | notice_mask;
-        watch.surge_floor = depth |-| leap;
-        meta.notice_value = meta.flow.stamp - hold_time;
+        watch.progress_since = meta.now + minus_period;
+        watch.period = meta.now | period_mask;
+        watch.surge_floor = depth + minus_leap;
+        meta.notice_value = meta.flow.stamp + minus_hold;
     }
 
     @name(".watched_ports")

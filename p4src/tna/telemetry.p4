@@ -62,8 +62,8 @@ control TelemetryIngress(inout ingress_headers_t hdr, inout ingress_metadata_t m
 
     // A flow that is watched for its changes alone reports once in this time.
     @name(".filter_flows")
-    action filter_flows(ticks_t period) {
-        reported_since = hdr.flow.stamp - period;
+    action filter_flows(ticks_t minus_period) {
+        reported_since = hdr.flow.stamp + minus_period;
     }
 
     @name(".flow_filter")

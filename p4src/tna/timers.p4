@@ -1,7 +1,8 @@
 /*
  * Congestion's clock, and a timer for each port or flow.
  *
- * A tick is 16 ns, so 32 bits last over a minute before old times look new again.
+ * A tick is 16 ns, so 32 bits last over a minute before old times look new again. An action cannot
+ * subtract its parameter, so it adds one that the controller has negated, and named `minus_`.
  */
 #ifndef TREADLE_TNA_TIMERS_P4
 #define TREADLE_TNA_TIMERS_P4

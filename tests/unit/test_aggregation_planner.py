@@ -17,7 +17,7 @@ from treadle_controller.state import State
 from treadle_controller.trees import find_trees
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import PROFILES, VIRTUAL
-from treadle_core.program import treadle_program
+from treadle_core.program import p4info_for, treadle_program
 from treadle_core.wire.aggregation import AggregationGrant
 
 LEAF_SPINE = build_fabric(leaf_spine())
@@ -155,11 +155,10 @@ def test_a_new_job_does_not_move_the_epoch_of_another():
     assert controller.roster("second").job == second
 
 
-def test_no_profile_has_more_slots_than_the_p4():
-    sizes = {each.preamble.name: each.size for each in treadle_program().p4info.registers}
-    assert (
-        2 * max(each.aggregation_slots for each in PROFILES.values()) <= sizes["aggregation_seen"]
-    )
+@pytest.mark.parametrize("name", [n for n, p in PROFILES.items() if "aggregation" in p.features])
+def test_no_profile_has_more_slots_than_the_p4(name):
+    sizes = {each.preamble.name: each.size for each in p4info_for(PROFILES[name]).registers}
+    assert 2 * PROFILES[name].aggregation_slots <= sizes["aggregation_seen"]
 
 
 def test_an_ended_job_leaves_no_entries():

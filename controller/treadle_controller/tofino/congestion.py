@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from treadle_controller.entries import CloneSession, Entry, Match, Replica, entry
-from treadle_controller.tofino.context import Context, period_mask, ticks
+from treadle_controller.tofino.context import Context, minus, period_mask, ticks
 from treadle_controller.tofino.ternary import blocks, masked, row
 from treadle_core.profiles import Feature
 from treadle_core.wire.base import Queue
@@ -69,14 +69,15 @@ def isolation(context: Context) -> Iterator[Entry]:
             port.keys,
             "watch_queues",
             ladder_id=ladders[port.entry.params],
-            leap=given["leap"],
-            window_time=ticks(given["window_time"]),
+            minus_leap=minus(given["leap"]),
+            minus_window=minus(ticks(given["window_time"])),
             stall_time=ticks(2 * given["window_time"]),
-            notice_period=ticks(given["notice_period"]),
-            notice_mask=period_mask(ticks(given["notice_period"])),
+            minus_period=minus(ticks(given["notice_period"])),
+            period_mask=period_mask(ticks(given["notice_period"])),
             hold_time=ticks(given["hold_time"]),
-            pause_gap_time=ticks(given["pause_gap_time"]),
-            unpaused_time=ticks(given["pause_gap_time"] + context.profile.hop_latency_ns),
+            minus_hold=minus(ticks(given["hold_time"])),
+            minus_pause_gap=minus(ticks(given["pause_gap_time"])),
+            minus_unpaused=minus(ticks(given["pause_gap_time"] + context.profile.hop_latency_ns)),
         )
 
     [settings] = (each.params for each in context.rows["isolation"])
@@ -91,7 +92,7 @@ def isolation(context: Context) -> Iterator[Entry]:
             bar_time=ticks(settings["bar_time"]) * is_message,
             hold_time=hold,
             horizon_time=2 * hold,
-            request_period=hold // 2,
+            minus_period=minus(hold // 2),
         )
 
 

@@ -82,6 +82,11 @@ def ticks(time_ns: int) -> int:
     return -(-time_ns // TICK_NS)
 
 
+def minus(number: int) -> int:
+    """Return what to add, in 32 bits, in order to subtract `number`."""
+    return -number & 0xFFFFFFFF
+
+
 def period_mask(period: int) -> int:
     """Return the low bits of a clock that count within the longest power of two in `period`."""
     return (1 << max(period, 2).bit_length() - 1) - 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from treadle_controller.entries import CloneSession, Entry, Replica, default
 from treadle_controller.fabric.inventory import MAX_PORT
-from treadle_controller.tofino.context import Context, ticks
+from treadle_controller.tofino.context import Context, minus, ticks
 from treadle_controller.tofino.ports import device_port
 from treadle_core.profiles import Feature
 from treadle_core.wire import telemetry as wire
@@ -28,7 +28,8 @@ def telemetry(context: Context) -> Iterator[Entry]:
             yield from (row.entry for row in context.rows["reporting"])
             yield CloneSession(item.id, Replica(context.home), _REPORT_BYTES)
     for row in context.rows["flow_filter"]:
-        yield default("flow_filter", "filter_flows", period=min(ticks(row.params["most"]), 1 << 30))
+        period = min(ticks(row.params["most"]), 1 << 30)
+        yield default("flow_filter", "filter_flows", minus_period=minus(period))
     for row in (row for row in context.rows["watchlist"] if row.entry.action == "watch"):
         instructions = row.params["instructions"] & ~_UNSEEN or wire.INT_NODE
         words = wire.hop_layout(instructions, row.params["domain_instructions"]).size // 4
