@@ -32,11 +32,12 @@ class Chip:
     """With `target`, as p4c names them."""
     cpu_ports: tuple[int, ...]
     """The PCIe port's device number: with four pipes, and then with two if that differs."""
-    pipes: int = 4
+    stages: int
+    buffer_bytes: int
 
 
-TOFINO1 = Chip("tofino1", "tofino", "tna", cpu_ports=(320, 192))
-TOFINO2 = Chip("tofino2", "tofino2", "t2na", cpu_ports=(0,))
+TOFINO1 = Chip("tofino1", "tofino", "tna", cpu_ports=(320, 192), stages=12, buffer_bytes=20_000_000)
+TOFINO2 = Chip("tofino2", "tofino2", "t2na", cpu_ports=(0,), stages=20, buffer_bytes=60_000_000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +142,7 @@ def _tofino_profiles(chip: Chip) -> list[Profile]:
         cell_bytes=80,
         has_events=False,
         has_pfc=True,
+        buffer_bytes=chip.buffer_bytes,
         hop_latency_ns=2_000,
         probe_period_ns=1 << 17,
         silence_hold_ns=0,

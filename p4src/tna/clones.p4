@@ -50,7 +50,7 @@ control FrameClone(inout egress_headers_t hdr, in egress_metadata_t meta) {
         hdr.report = {
             type = 1 /* INT */, inner_type = 3 /* Ethernet */, words = 0,
             metadata_words = metadata_words, dropped = 0, congested = 0, tracked = 1,
-            intermediate = 0, reserved = 0, metadata_bits = metadata_bits, domain = 0,
+            intermediate = 0, reserved = 0, metadata_bits = metadata_bits, domain = INT_DOMAIN,
             domain_bits = 0, domain_status = 0
         };
     }
