@@ -77,14 +77,14 @@ def serve(
     run(read_fabric(file), options)
 
 
-def _listener(port: int | None, address: str | None, mac: str | None) -> "Listener":
+def _listener(port: int | None, address: str | None, mac: str | None) -> "Listener | None":
     from pydantic import TypeAdapter, ValidationError
 
     from treadle_controller.fabric.spec import Ip, Mac
     from treadle_controller.state import Listener
 
     if not (port or address or mac):
-        return Listener()
+        return None
     if not (port and address and mac):
         raise TreadleError("a port for reports needs --report-port, --report-to and --report-mac")
     try:

@@ -86,8 +86,8 @@ class Controller:
             self.links.on_report(switch, report, now_ns)
         elif loss := read_loss_report(frame):
             if at := self.state.fabric.switches[switch].port_at.get(loss.port):
-                excused = at.link in self.links.down
-                self.losses.on_report(End(switch, loss.port), loss, now_ns, excused=excused)
+                dead_ns = self.links.last_dead_ns(at.link, now_ns)
+                self.losses.on_report(End(switch, loss.port), loss, now_ns, dead_ns)
         elif neighbour := read_lldp(frame):
             self.links.on_neighbour(End(switch, port), neighbour, now_ns)
         elif news := read_port_news(frame):

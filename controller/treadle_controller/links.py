@@ -28,6 +28,7 @@ class _Record:
     failures: int = 0
     last_failure_ns: int = 0
     trusted_from_ns: int = 0
+    revived_ns: int = -1
 
 
 class LinkMonitor:
@@ -64,6 +65,11 @@ class LinkMonitor:
         if record.faults:
             return ", ".join(dict.fromkeys(record.faults.values()))
         return f"held down after {record.failures} failures" if record.failures > 1 else "coming up"
+
+    def last_dead_ns(self, link: Link, now_ns: int) -> int:
+        """Return when a link was last both down and at fault, or -1."""
+        record = self._records.get(link) or _Record()
+        return now_ns if record.faults and link in self.down else record.revived_ns
 
     def adopt(self, fabric: Fabric, unconfirmed: Iterable[Link], now_ns: int) -> None:
         """Follow a new fabric. The `unconfirmed` links stay down until both ends vouch for them."""
@@ -126,8 +132,8 @@ class LinkMonitor:
         record = self._records.get(link) or self._records.setdefault(link, _Record())
         if fault:
             record.faults[witness] = fault
-        else:
-            record.faults.pop(witness, None)
+        elif record.faults.pop(witness, None) and link in self.down:
+            record.revived_ns = now_ns
         if bool(record.faults) == (link in self.down):
             self._flips_at_ns.pop(link, None)
         elif not record.faults:

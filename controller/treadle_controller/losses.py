@@ -33,6 +33,7 @@ class _Mark(NamedTuple):
 @dataclass
 class _Record:
     latest: LossReport
+    latest_ns: int
     marks: deque[_Mark] = field(default_factory=lambda: deque(maxlen=32))
     first: _Mark | None = None
     """While the link is lossy, where the evidence began."""
@@ -55,14 +56,17 @@ class LossMonitor:
         """When `on_timer` is next due."""
         return min(self._heals_at_ns.values(), default=None)
 
-    def on_report(self, end: End, report: LossReport, now_ns: int, *, excused: bool) -> None:
-        """Take a port's counts. `excused` says that its link is known to be dead, or just was."""
-        record = self._records.setdefault(end, _Record(report))
-        before, record.latest = record.latest, report
+    def on_report(self, end: End, report: LossReport, now_ns: int, dead_ns: int = -1) -> None:
+        """Take a port's counts. Its link was last dead at `dead_ns`, which excuses any loss."""
+        record = self._records.setdefault(end, _Record(report, now_ns))
+        before, excused = record.latest, dead_ns >= record.latest_ns
+        record.latest, record.latest_ns = report, now_ns
+        if excused and record.marks:
+            return
         sent = (report.sent - before.sent) % 2**32
         lost = sent - (report.received - before.received) % 2**32
         # When the port ran out of room is known only roughly, so its count cannot be subtracted.
-        if excused or not 0 < lost < sent < 2**31 or report.discarded != before.discarded:
+        if not 0 < lost < sent < 2**31 or report.discarded != before.discarded:
             record.marks.clear()
         if not record.marks:
             record.marks.append(_Mark(now_ns, 0, 0))

@@ -50,7 +50,7 @@ class Remedies:
         for port, measure in list(self._measures.items()):
             if measure.ends_ns <= now_ns or measure.record.action not in settings.allow:
                 writes += self._undo(self._measures.pop(port), time_s)
-        for alert in alerts:
+        for alert in alerts if settings.allow else ():
             cause = alert.cause
             if cause.kind == "congestion" and cause.link and cause.link[0] not in self._measures:
                 writes += self._treat(alert, cause.link, now_ns + settings.hold, time_s)

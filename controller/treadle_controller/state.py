@@ -50,6 +50,8 @@ class Listener:
     mac: int = FABRIC_MAC
     period_ns: int | None = None
     """In place of the fabric file's `telemetry.period`."""
+    sample: float = 0.01
+    """The share of all TCP and UDP packets to watch, unless the fabric file says."""
 
 
 @dataclass(frozen=True)

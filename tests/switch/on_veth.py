@@ -1,5 +1,6 @@
 """The live switch on real interfaces. test_isolated.py runs these in a namespace of their own."""
 
+import ctypes
 import os
 import signal
 import socket
@@ -19,7 +20,7 @@ from tests.switch.support import DELETE, INSERT, entry, program, request
 from tests.waiting import eventually
 from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import gnmi, gnmi_grpc
-from treadle_switch import Event, LiveSwitch, Options
+from treadle_switch import Event, LiveSwitch, Options, runtime_library
 
 PORTS = {port: f"near{port}" for port in (1, 2, WATCHER_PORT)}
 ALL_PROTOCOLS = 3
@@ -114,6 +115,20 @@ def test_a_link_that_goes_down_is_reported_and_works_again(far):
         assert (next(states), event()) == ("UP", (Event.PORT_UP, 1))
         far[1].send(frame(port=1, operand=5))
         assert REQUEST.unpack(far[1].recv(200))["operand"] == 5
+
+
+def test_frames_that_find_no_room_are_counted_in_an_event(far):
+    with running(event_port=EVENT_PORT, events=frozenset({Event.RECEIVE_DROP})) as switch:
+        lib = ctypes.CDLL(str(runtime_library()))  # Python's own interface has no bare lock
+        held = ctypes.c_void_p(int(switch.datapath.ffi.cast("uintptr_t", switch.datapath.switch)))
+        lib.tsw_lock(held)
+        for _ in range(600):  # the ring holds 512
+            far[2].send(frame(port=2))
+        lib.tsw_unlock(held)
+        eventually(lambda: switch.port_counts(2)[0].packets == 512)
+        far[2].send(frame(port=2))
+        event = struct.unpack_from("!BxHI", far[WATCHER_PORT].recv(200), 14)
+        assert (event, switch.drops()) == ((Event.RECEIVE_DROP, 2, 88), {"receive_overflow": 88})
 
 
 def test_the_generator_ticks_in_real_time(far):

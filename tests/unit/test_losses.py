@@ -6,6 +6,7 @@ from treadle_controller.fabric import End, FabricSpec, build_fabric
 from treadle_controller.fabric.telemetry import LossSettings
 from treadle_controller.losses import LossMonitor
 from treadle_controller.mechanisms.liveness import LossReport
+from treadle_core.profiles import VIRTUAL
 from treadle_lab.bench.telemetry import grey
 from treadle_lab.bench.telemetry.grey import SECOND_NS, busy_uplink, small_fabric
 from treadle_lab.bench.telemetry.udp import UdpFlow
@@ -31,6 +32,11 @@ def test_one_percent_of_a_thousand_packets_a_second_is_found_within_two_seconds(
     probe_period_ns, seed
 ):
     assert grey.time_to_avoid_s(small_fabric(probe_period_ns), seed) < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_it_is_found_where_lost_probes_also_make_it_flap(seed):
+    assert grey.time_to_avoid_s(small_fabric(VIRTUAL.probe_period_ns), seed, VIRTUAL) < 2
 
 
 @pytest.mark.parametrize("loss", [0.01, 0.3])
@@ -129,7 +135,7 @@ def verdict(steps, start=0):
         totals = [
             (a + b) % 2**32 for a, b in zip(totals, (sent, sent - lost, discarded), strict=True)
         ]
-        monitor.on_report(End("s", 1), LossReport(1, *totals), number * 2 * 10**8, excused=False)
+        monitor.on_report(End("s", 1), LossReport(1, *totals), number * 2 * 10**8)
     return list(monitor.lossy.values())
 
 

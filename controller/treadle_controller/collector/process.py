@@ -37,7 +37,6 @@ from treadle_core.p4runtime import p4i
 
 log = logging.getLogger("treadle_controller.collector")
 
-_SHORTEST_PERIOD_S = 0.05  # shorter ones are for virtual time
 _adapter = cache(TypeAdapter)
 _schema = lru_cache(8)(lambda p4info: Schema(p4i.P4Info.FromString(p4info)))
 
@@ -119,7 +118,7 @@ class _Process:
     async def _keep_time(self) -> None:
         loop, monitor = asyncio.get_running_loop(), self._monitor
         while True:
-            period_s = max(monitor.context.period_ns / 1e9, _SHORTEST_PERIOD_S)
+            period_s = monitor.context.period_ns / 1e9
             ends_s = loop.time() + period_s
             await self._follow_targets()
             if reads := [reader.start(monitor) for reader in self._readers.values()]:
@@ -206,6 +205,12 @@ async def _serve(control: socket.socket, sources: list[socket.socket]) -> None:
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     first, *others = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
-    with suppress(ConnectionError):
+    status = 0
+    try:
         asyncio.run(_serve(first, others))
-    os._exit(0)  # Python's own exit would free the tables under the threads
+    except* ConnectionError:
+        pass
+    except* Exception:
+        log.exception("the collector has failed")
+        status = 1
+    os._exit(status)  # Python's own exit would free the tables under the threads

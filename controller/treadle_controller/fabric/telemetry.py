@@ -101,7 +101,7 @@ class TelemetrySettings(Section):
 
     period: Annotated[DurationNs, Field(ge=10_000, le=60 * 10**9)] = 10**9
     """Of the picture and the alerts. The switches' filters scale with it."""
-    sample: Annotated[float, Field(ge=0, le=1)] = 0.01
+    sample: Annotated[float, Field(ge=0, le=1)] | None = None
     """The share of all other TCP and UDP packets that get INT while a collector listens."""
     jobs: bool = True
     """Whether every job's multicast and aggregation is watched while a collector listens."""

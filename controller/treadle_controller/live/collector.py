@@ -26,6 +26,9 @@ from treadle_core.wire.telemetry import UDP_PORT_REPORT
 
 log = logging.getLogger(__name__)
 
+SHORTEST_PERIOD_NS = 50_000_000
+"""Shorter ones are for virtual time."""
+
 _MODULE = "treadle_controller.collector.process"
 _NICENESS = 5
 _CONTEXT_S = 0.1
@@ -43,6 +46,7 @@ def report_socket(listener: Listener) -> socket.socket:
     """Return the socket at which reports come from the switches' report ports."""
     reports = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     reports.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BYTES)
+    reports.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # an orphan may not have ended
     try:
         reports.bind((str(listener.address), UDP_PORT_REPORT))
     except OSError as error:

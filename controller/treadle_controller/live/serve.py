@@ -8,7 +8,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import uvicorn
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 _MIN_TOKEN_LENGTH = 16
 _LEAD_CHECK_S = 0.25
+_RELAYED = Listener(sample=0)  # many flows' reports would stand in the way of link reports
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +57,8 @@ class ServeOptions:
     key: Path | None = None
     load: bool = True
     """Whether to give a pipeline to a switch outside a deployment."""
-    listener: Listener = field(default_factory=Listener)
-    """How the switches' reports reach the collector."""
+    listener: Listener | None = None
+    """How the switches' reports reach the collector, if not through the controller."""
 
     def locate(self, fabric: Fabric, name: str) -> Target:
         """Return where a switch is."""
@@ -86,15 +87,15 @@ def serve(fabric: Fabric, options: ServeOptions) -> None:
         controller = snapshots.restore(
             fabric, options.planning_profile(fabric), schema, mechanisms, time.monotonic_ns()
         )
-        controller.set_listener(options.listener)  # the agents' first pass writes it
+        listener = options.listener or _RELAYED
+        controller.set_listener(listener)  # the agents' first pass writes it
         listeners = [stack.enter_context(_unix_listener(socket_path(options.home, "api")))]
         if address:
             listeners.append(stack.enter_context(tcp_listener(address)))
         log.info(
             "leading with election id %d; the API is at %s", store.term, listeners[0].getsockname()
         )
-        direct = options.listener.port is not None
-        sources = [stack.enter_context(report_socket(options.listener))] if direct else []
+        sources = [stack.enter_context(report_socket(listener))] if listener.port else []
         collector = CollectorProcess(sources, _baselines_file(options))
         service = Service(controller, options.program, options.locate, snapshots, collector)
         try:

@@ -20,7 +20,7 @@ from treadle_controller.deploy.survey import Deployment
 from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.fabric import Fabric, Link
 from treadle_controller.live.agent import Agent, Hooks
-from treadle_controller.live.collector import CollectorProcess
+from treadle_controller.live.collector import SHORTEST_PERIOD_NS, CollectorProcess
 from treadle_controller.live.connection import Target
 from treadle_controller.live.dispatcher import Dispatcher
 from treadle_controller.live.timing import Reaction, Timings
@@ -154,7 +154,9 @@ class Service:
             for name, agent in agents
             if agent.connection and (dialect := agent.loader.dialect)
         }
-        return replace(Context.of(self.controller), port_maps=port_maps), targets
+        context = Context.of(self.controller)
+        period_ns = max(context.period_ns, SHORTEST_PERIOD_NS)
+        return replace(context, period_ns=period_ns, port_maps=port_maps), targets
 
     def _on_alerts(self, alerts: list[Alert]) -> None:
         plan = self.controller.plan

@@ -116,8 +116,10 @@ def _rules(state: State) -> list[Watch]:
             watchlist_entry(rules[-1], 1)
         except TreadleError as error:
             raise TreadleError(f"telemetry.watch[{number}]: {error}") from None
-    if state.listener and settings.sample:
-        rules.append(Watch(sample=settings.sample, changes_only=True))
+    if state.listener and (
+        sample := state.listener.sample if settings.sample is None else settings.sample
+    ):
+        rules.append(Watch(sample=sample, changes_only=True))
     return rules
 
 

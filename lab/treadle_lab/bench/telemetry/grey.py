@@ -11,7 +11,8 @@ from typing import Any
 
 from treadle_controller.fabric import Fabric, build_fabric, leaf_spine
 from treadle_core.errors import TreadleError
-from treadle_core.profiles import BMV2, EMBEDDED, VIRTUAL
+from treadle_core.profiles import BMV2, EMBEDDED, VIRTUAL, Profile
+from treadle_core.units import format_duration
 from treadle_lab.bench import Result, at_most
 from treadle_lab.bench.telemetry.udp import UdpFlow
 from treadle_lab.live.launch import start_lab
@@ -43,13 +44,13 @@ def busy_uplink(network: Network) -> Wire:
     return max(uplinks, key=lambda wire: wire.counters.packets)
 
 
-def time_to_avoid_s(fabric: Fabric, seed: int) -> float:
+def time_to_avoid_s(fabric: Fabric, seed: int, profile: Profile = PATIENT) -> float:
     """Return how long after a link turns lossy the switches have routes around it."""
-    network = Network(fabric, seed=seed, profile=PATIENT)
+    network = Network(fabric, seed=seed, profile=profile)
     wire, control = busy_uplink(network), network.control
     wire.set_faults(Faults(loss=LOSS))
     started_ns = network.clock.now_ns
-    network.clock.run_until(lambda: control.controller.state.down, _PATIENCE_S * SECOND_NS)
+    network.clock.run_until(lambda: control.controller.links.avoided, _PATIENCE_S * SECOND_NS)
     control.change(lambda _: [])
     if list(control.controller.losses.lossy) != [wire.target]:
         raise TreadleError(f"{wire} is lossy, but {control.controller.losses.lossy} was blamed")
@@ -57,12 +58,15 @@ def time_to_avoid_s(fabric: Fabric, seed: int) -> float:
 
 
 def in_virtual_time(trials: int = 100) -> Result:
-    """Time it at the probe periods of the embedded switch and of BMv2."""
+    """Time it at the probe periods of the three targets."""
     rows = []
-    for profile in (EMBEDDED, BMV2):
+    for profile in (VIRTUAL, EMBEDDED, BMV2):
         fabric = small_fabric(profile.probe_period_ns)
-        times_s = [time_to_avoid_s(fabric, seed) for seed in range(trials)]
-        rows.append(_row(f"virtual time, probes as on {profile.name}", times_s))
+        timing = replace(VIRTUAL, silence_hold_ns=profile.silence_hold_ns)
+        times_s = [time_to_avoid_s(fabric, seed, timing) for seed in range(trials)]
+        rows.append(
+            _row(f"virtual time, probes every {format_duration(profile.probe_period_ns)}", times_s)
+        )
     return _timed("A lossy link in virtual time", rows)
 
 
