@@ -63,6 +63,8 @@ def deploy(
 
     fabric, profile = read_fabric(file), profile_named(switch)
     if settings:
+        if dry_run or verify or only:
+            raise TreadleError("--settings writes every switch's files, and does nothing else")
         written = write_settings(fabric, profile, settings)
         (print_json if as_json else print_table)([{"file": str(path)} for path in written])
         return

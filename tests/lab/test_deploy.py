@@ -89,6 +89,17 @@ def test_a_rollout_loses_no_packet_of_hosts_that_have_another_way(lab, deploy, t
     assert {step["outcome"] for step in deploy("--program", new, *SPINES)["steps"]} == {"current"}
 
 
+def test_a_pipeline_that_a_switch_will_not_take_changes_nothing(lab, deploy, tmp_path):
+    """The embedded switch refuses it in the trial. BMv2 reads the JSON only when it loads it."""
+    before = cookies(lab)
+    with no_packet_lost(lab):
+        found = deploy("--program", variant(tmp_path, "torn", lambda text: text[:1000]), *SPINES)
+    assert found["state"] == ("rolled back" if lab.profile.name == "bmv2" else "refused")
+    assert found["problems"][0].startswith("spine1")
+    assert cookies(lab) == before
+    assert in_service(lab)
+
+
 @pytest.mark.slow
 def test_a_pipeline_that_does_not_forward_is_caught_while_drained_and_all_goes_back(
     lab, deploy, tmp_path
@@ -170,5 +181,7 @@ def test_an_empty_fabric_with_port_maps_is_brought_up_and_runs_every_mechanism(
         assert all(
             port["packets_in"] for port in treadle.json("counters", "leaf1")["leaf1"]["ports"]
         )
+        [path, *_] = treadle.json("trace", "h1", "h2")
+        assert (path["hops"][0]["came_from"], path["hops"][-1]["went_to"]) == ("h1", "h2")
         lab.set_loss("leaf2", "spine1", 100)
         eventually(lambda: "down: leaf2:2 - spine1:2" in treadle("status"))

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 
 import pytest
+import trustme
 from google.protobuf import empty_pb2, unknown_fields
 from scapy.layers.inet import IP
 from scapy.layers.l2 import Ether
@@ -13,6 +14,7 @@ from treadle_controller.deploy import stratum
 from treadle_controller.deploy.dialect import Dialect
 from treadle_controller.deploy.pipeline import Pipeline
 from treadle_controller.deploy.settings import write_settings
+from treadle_controller.deploy.site import Site
 from treadle_controller.deploy.verify import trials
 from treadle_controller.fabric import FabricSpec, build_fabric, leaf_spine
 from treadle_controller.fabric.export import explicit_spec
@@ -25,6 +27,7 @@ from treadle_core.errors import TreadleError
 from treadle_core.profiles import EMBEDDED
 from treadle_core.program import treadle_program
 from treadle_lab.live import rack
+from treadle_switch import LiveSwitch, Tls
 from treadle_switch import main as switch_main
 
 FABRIC = build_fabric(leaf_spine(congestion={"mode": "ici", "flowlet_gap": "50us"}))
@@ -119,6 +122,27 @@ def test_the_written_flags_give_the_switch_that_a_lab_runs(tmp_path):
     options = switch_main._options(switch_main._switch_parser().parse_args(words))
     in_a_lab = rack._options(State(FABRIC, EMBEDDED), FABRIC.switches["leaf2"], ticks=True)
     assert options == replace(in_a_lab, port_rates_bps={})
+
+
+def test_a_switch_is_reached_with_its_own_tls_files_and_device_id(tmp_path):
+    authority, ca, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "both.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+
+    def survey(**keys):
+        listed = {"address": switch.address, "device_id": 7, **keys}
+        spec = FabricSpec(generate={"kind": "single"}, switches={"leaf1": listed})
+        site = Site(build_fabric(spec), EMBEDDED, treadle_program(), ["leaf1"])
+        return site.survey(allow_outage=False)
+
+    tls = {"ca": ca, "certificate": pem, "key": pem}
+    with LiveSwitch({}, address="127.0.0.1:0", device_id=7, tls=Tls(pem, pem, ca)) as switch:
+        assert [(step.running, step.outcome) for step in survey(tls=tls).steps] == [
+            (None, "waiting")
+        ]
+        assert survey().state == survey(tls={"ca": ca}).state == "refused"
+        assert "this is device 7, not 8" in survey(tls=tls, device_id=8).problems[0]
+        assert "cannot read" in survey(tls={"ca": tmp_path / "absent.pem"}).problems[0]
 
 
 @pytest.fixture

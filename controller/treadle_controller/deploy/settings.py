@@ -49,10 +49,10 @@ def _embedded_flags(state: State, switch: Switch) -> list[str]:
         "queue-weights": ",".join(map(str, profile.queue_weights)),
         "ordered-queues": ",".join(str(int(queue)) for queue in profile.ordered_queues),
         "event-port": profile.event_port,
-        "events": "tick,port-down,port-up,queue-drop",
+        "events": "tick,port-down,port-up,queue-drop,pause,receive-drop",
         "tick-ns": state.probe_period_ns,
     }
-    return ["--nanoseconds", *(f"--{flag}={value}" for flag, value in flags.items())]
+    return ["--nanoseconds", "--pfc", *(f"--{flag}={value}" for flag, value in flags.items())]
 
 
 def _bmv2_commands(state: State) -> str:
