@@ -37,8 +37,8 @@ lint: setup-dev
 p4: setup
 	$(BIN)/python -m treadle_core.p4build
 
-tofino:
-	tools/compile-tofino
+tofino: setup
+	$(BIN)/python -m treadle_core.tofino_build $(PROFILE)
 
 bench: setup
 	$(BIN)/treadle bench $(BENCH)

@@ -1,5 +1,6 @@
 """A switch's entries in names and addresses, for people."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from treadle_controller.entries import (
 from treadle_controller.fabric import Fabric, Switch
 from treadle_controller.prefixes import EVERYTHING, prefixes_of
 from treadle_core.wire.base import Role, format_mac
+
+_HASH_BITS = 32
 
 
 @dataclass
@@ -53,7 +56,10 @@ def route_views(fabric: Fabric, switch: Switch, held: list[Entry]) -> list[Route
     groups: dict[Match, Counter[tuple[int, int]]] = defaultdict(Counter)
     for row in (row for row in rows if row.table == "next_hops"):
         params = dict(row.params)
-        groups[dict(row.match or ())["group"]][params["port"], params["backup"]] += 1
+        keys = dict(row.match or ())
+        share = keys.get("hash")  # on Tofino, a row has a share of the hash in place of a bucket
+        weight = 1 << _HASH_BITS - share.mask.bit_count() if isinstance(share, Masked) else 1
+        groups[keys["group"]][params["port"], params["backup"]] += weight
 
     prefixes = prefixes_of(fabric)
     names: dict[Match, str] = {EVERYTHING: "default"}
@@ -67,8 +73,11 @@ def route_views(fabric: Fabric, switch: Switch, held: list[Entry]) -> list[Route
     for prefix in sorted(routes):
         params = dict(routes[prefix].params)
         ways = {(params["port"], 0): 1} if "port" in params else groups[params.get("id", -1)]
+        unit = math.gcd(*ways.values())
         hops = [
-            NextHopView(_port(switch, port), weight, _port(switch, backup) if backup else None)
+            NextHopView(
+                _port(switch, port), weight // unit, _port(switch, backup) if backup else None
+            )
             for (port, backup), weight in sorted(ways.items())
         ]
         shown = _show(fabric, switch, "routes", "destination", prefix)

@@ -12,12 +12,19 @@ from tests.ptf.harness import TIMEOUT_S, SwitchUnderTest
 from treadle_controller.deploy.pipeline import Pipeline
 from treadle_controller.live.connection import Target
 from treadle_core.errors import TreadleError
-from treadle_core.profiles import profile_named
+from treadle_core.profiles import Feature, profile_named
 from treadle_core.program import treadle_program
 from treadle_lab.live.rig import start_rig
 
 ptfutils.default_timeout = TIMEOUT_S
 ptfutils.default_negative_timeout = 0.1
+
+NEEDS = {
+    "test_aggregation": Feature.AGGREGATION,
+    "test_congestion": Feature.ICI,
+    "test_multicast": Feature.MULTICAST,
+    "test_telemetry": Feature.INT,
+}
 
 
 def external(config):
@@ -57,6 +64,8 @@ def make_switch(request, target):
                 rig = stack.enter_context(start_rig(fabric, name, target))
                 pipeline = Pipeline.of(treadle_program(), profile_named(target))
                 return SwitchUnderTest(Target(name, rig.address), rig.ports, fabric, pipeline)
+            if NEEDS.get(request.path.stem) not in (None, *profile_named(target).features):
+                pytest.skip(f"{target} lacks {NEEDS[request.path.stem]}")
             numbers = fabric.switches[name].port_at.keys()
             if missing := sorted(numbers - own.interfaces.keys()):
                 pytest.skip(f"needs interfaces on ports {missing} too")

@@ -12,14 +12,13 @@ from treadle_controller.api.access import Running
 from treadle_controller.deploy.pipeline import Pipeline, listing
 from treadle_controller.deploy.rolling import Choices, Roller
 from treadle_controller.deploy.survey import Deployment, plan_problems
-from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.fabric import Fabric, FabricSpec, build_fabric
 from treadle_controller.fabric.numbering import numbering_of
 from treadle_controller.jobs import NotFoundError
 from treadle_controller.live.service import Service
 from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import p4r
-from treadle_core.profiles import Profile, profile_named
+from treadle_core.profiles import Profile, common_to, profile_named
 
 router = APIRouter(prefix="/deployment", tags=["deployment"])
 
@@ -61,7 +60,7 @@ async def deploy(
     wanted = dict(_pipelines(service, order.pipelines))
     profiles = [each.profile for each in wanted.values()]
     profiles += [a.loader.profile for name, a in service.agents.items() if name not in wanted]
-    after = replace(controller.state, profile=shared_profile(profiles))
+    after = replace(controller.state, profile=common_to(profiles))
     ports = {name: agent.target.ports for name, agent in service.agents.items()}
     roller = Roller(service, wanted, Choices(verify, allow_outage, timeout_s))
     await roller.check()

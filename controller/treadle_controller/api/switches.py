@@ -49,8 +49,11 @@ async def routes(service: Running, name: str) -> list[RouteView]:
 @router.get("/tables")
 async def tables(service: Running, name: str, table: str | None = None) -> list[RowView]:
     """Every entry that the switch holds now, or those of one table."""
-    rows = row_views(service.controller.state.fabric, *await _held(service, name))
-    schema = service.agents[name].session()[1].schema
+    switch, held = await _held(service, name)
+    _, dialect = service.agents[name].session()
+    if dialect.pipeline.profile.chip:  # its tables hold ports of both numberings, so name none
+        switch = replace(switch, ports=())
+    rows, schema = row_views(service.controller.state.fabric, switch, held), dialect.schema
     known = [*schema.tables, "multicast groups", "clone sessions"]
     if table and table not in known:
         raise TreadleError(f"there is no table {table!r}{suggestion(table, known)}")
@@ -103,11 +106,12 @@ async def undrain(service: Running, name: str) -> None:
 
 
 async def _held(service: Service, name: str) -> tuple[Switch, list[Entry]]:
-    """Return a switch with its chip's port numbers, and the entries that use them."""
+    """Return a switch with the port numbers that its routes use, and its entries."""
     switch = service.controller.state.fabric.switch(name)
     connection, dialect = service.agents[name].session()
     held = map(dialect.schema.decode, await _read(connection, dialect.schema.queries()))
-    ports = tuple(port._replace(number=dialect.ports.device(port.number)) for port in switch.ports)
+    number_of = connection.target.packet_ports.device
+    ports = tuple(port._replace(number=number_of(port.number)) for port in switch.ports)
     return replace(switch, ports=ports), list(held)
 
 

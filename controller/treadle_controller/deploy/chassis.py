@@ -16,6 +16,7 @@ QUEUE_PACKETS = 1024
 _LOSSLESS = (Queue.CONGESTING, Queue.DATA, Queue.DETOUR)
 _CHECK_SEQUENCE_BYTES = 4
 _PLATFORMS = {"tofino1": "PLT_GENERIC_BAREFOOT_TOFINO", "tofino2": "PLT_GENERIC_BAREFOOT_TOFINO2"}
+_CELL_BYTES = {"tofino1": 80, "tofino2": 176}
 _TEMPLATE = Path(__file__).with_name("pfc.bfrt")
 
 
@@ -40,26 +41,26 @@ def chassis_config(fabric: Fabric, switch: Switch, profile: Profile, chip: str) 
     lines.append("  value {")
     for device in (*(p.device for _, p in _places(fabric, switch)), *spec.recirculation_ports):
         lines += ["    queue_configs {", f"      sdk_port: {device}"]
-        lines += [f"      queue_mapping {{ {queue} }}" for queue in _queues(fabric, profile)]
+        lines += [f"      queue_mapping {{ {queue} }}" for queue in _queues(fabric, profile, chip)]
         lines.append("    }")
     return "\n".join([*lines, "  }", "} } }", ""])
 
 
-def pfc_script(fabric: Fabric, switch: Switch, profile: Profile, chip: str) -> str:
+def pfc_script(fabric: Fabric, switch: Switch, chip: str) -> str:
     """Return a script for the SDE's `bfrt_python` that turns on PFC and recirculation."""
     lossless = [int(queue) for queue in _LOSSLESS]
     ports = {}
     for port, place in _places(fabric, switch):
         frame_bytes = _frame_bytes(fabric, port)
         round_trip_bytes = 2 * port.link.delay_ns * port.link.rate_bps // (8 * 10**9)
-        headroom = profile.depth_of(round_trip_bytes + 3 * frame_bytes, frame_bytes)
+        headroom = _cells(round_trip_bytes + 3 * frame_bytes, chip)
         # A host sends on one priority, whichever queue its packets then take.
         ports[place.device] = headroom, [lossless] if port.endpoint else [[n] for n in lossless]
     values = {
         "CHIP": f"tf{chip[-1]}",
         "LOSSLESS": lossless,
         "RECIRCULATION_PORTS": list(listing(fabric, switch.name).recirculation_ports),
-        "PAUSE_CELLS": profile.depth_of(QUEUE_PACKETS * fabric.mtu // 4, fabric.mtu),
+        "PAUSE_CELLS": _cells(QUEUE_PACKETS * fabric.mtu // 4, chip),
         "PORTS": ports,
     }
     data = "".join(f"{name} = {pformat(value)}\n" for name, value in values.items())
@@ -74,6 +75,10 @@ def _places(fabric: Fabric, switch: Switch) -> Iterator[tuple[Port, PortSpec]]:
     return ((port, ports[port.number]) for port in switch.ports)
 
 
+def _cells(size_bytes: int, chip: str) -> int:
+    return -(-size_bytes // _CELL_BYTES[chip])
+
+
 def _frame_bytes(fabric: Fabric, port: Port) -> int:
     return ETHERNET.size + fabric.mtu_of(port.link) + _CHECK_SEQUENCE_BYTES
 
@@ -86,9 +91,9 @@ def _port_parameters(fabric: Fabric, port: Port, place: PortSpec) -> Iterator[st
         yield f"fec_mode: FEC_MODE_{'ON' if place.fec else 'OFF'}"
 
 
-def _queues(fabric: Fabric, profile: Profile) -> Iterator[str]:
+def _queues(fabric: Fabric, profile: Profile, chip: str) -> Iterator[str]:
     """All have one priority, so that their weights share the port and none starves."""
-    frame_cells = profile.depth_of(fabric.mtu, fabric.mtu)
+    frame_cells = _cells(fabric.mtu, chip)
     for queue, weight in enumerate(profile.queue_weights):
         yield (
             f"queue_id: {queue} priority: PRIO_0 weight: {weight} pool: EGRESS_APP_POOL_0 "

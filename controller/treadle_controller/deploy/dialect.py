@@ -1,12 +1,13 @@
 """A plan in one switch's own terms: its P4Info, and its chip's port numbers."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
+from treadle_controller import tofino
 from treadle_controller.deploy.pipeline import Pipeline
-from treadle_controller.entries import CloneSession, Entry, MulticastGroup, TableEntry, group
+from treadle_controller.entries import CloneSession, Entry, MulticastGroup, group
 from treadle_controller.fabric.inventory import MAX_PORT
 from treadle_controller.fabric.port_map import PortMap
+from treadle_controller.misfits import misfits
 from treadle_controller.reconcile import Batch, Operation, difference, reconcile
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
@@ -35,15 +36,23 @@ class Dialect:
 
     def entries(self, state: State, planned: Sequence[Entry]) -> list[Entry]:
         """Return all that the switch should hold."""
+        if self.pipeline.profile.chip:
+            return tofino.translate(planned, state, self.name, self.pipeline.profile, self.ports)
         if not self.ports.devices:
             return list(planned)
         return [renumbered(item, self._planned_schema, self.ports) for item in planned]
 
     def problems(self, state: State, planned: Sequence[Entry]) -> list[str]:
         """Return why the switch could not hold its plan."""
-        if problems := list(_software_port_problems(self.ports)):
+        profile = self.pipeline.profile
+        if not profile.chip and (problems := list(_software_port_problems(self.ports))):
             return problems
-        return list(_misfits(self.schema, self.entries(state, planned)))
+        try:
+            entries = self.entries(state, planned)
+        except TreadleError as error:
+            return [str(error)]
+        rules = tofino.check(entries, state, self.name, profile, self.ports) if profile.chip else []
+        return list(dict.fromkeys([*misfits(self.schema, entries), *rules]))
 
     def reconcile(self, state: State, read: Iterable[p4r.Entity], planned: list[Entry]) -> Batch:
         """Return the updates for a switch that answered `schema.queries()` with `read`."""
@@ -99,18 +108,3 @@ def _software_port_problems(ports: PortMap) -> Iterator[str]:
     for number, device in ports.devices.items():
         if not 1 <= device <= MAX_PORT:
             yield f"port {number}: a software switch has ports 1 to {MAX_PORT}, and no {device}"
-
-
-def _misfits(schema: Schema, entries: Sequence[Entry]) -> Iterator[str]:
-    """Yield the first entry of each table that the P4Info refuses, and each table's overflow."""
-    rows = [item for item in entries if isinstance(item, TableEntry)]
-    refused = set()
-    for row in (row for row in rows if row.table not in refused):
-        try:
-            schema.encode(row)
-        except TreadleError as error:
-            refused.add(row.table)
-            yield str(error)
-    for table, count in Counter(row.table for row in rows if row.match is not None).items():
-        if table not in refused and count > (size := schema.tables[table].size):
-            yield f"table {table} needs {count:,} entries, and holds {size:,}"

@@ -5,10 +5,16 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
+from google.protobuf import text_format
+
+from treadle_controller.deploy import stratum
 from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.inventory import SwitchSpec
 from treadle_controller.schema import Schema
-from treadle_core.p4runtime import p4r
+from treadle_core.documents import read_text
+from treadle_core.errors import TreadleError
+from treadle_core.p4runtime import p4i, p4r, parse_p4info
+from treadle_core.paths import P4SRC
 from treadle_core.profiles import Profile, profile_named
 from treadle_core.program import Program, load_program
 
@@ -63,4 +69,17 @@ def listed_profile(spec: SwitchSpec, default: Profile) -> Profile:
 @lru_cache(maxsize=8)
 def listed_pipeline(profile: Profile, path: Path | None, default: Program) -> Pipeline:
     """Read a switch's pipeline. Switches that name the same one share it."""
-    return Pipeline.of(load_program(path) if path else default, profile)
+    if not profile.chip:
+        return Pipeline.of(load_program(path) if path else default, profile)
+    folder = path or P4SRC.parent / "build/tofino" / profile.name
+    device_config = stratum.device_config(folder, profile.chip.name)
+    p4info = read_p4info(stratum.only_file(folder, "*p4info.txt*"))
+    return Pipeline.of(Program(folder, device_config, p4info), profile)
+
+
+def read_p4info(path: Path) -> p4i.P4Info:
+    """Return the P4Info in a text file."""
+    try:
+        return parse_p4info(read_text(path))
+    except text_format.ParseError as error:
+        raise TreadleError(f"{path} is not P4Info in text format: {error}") from None

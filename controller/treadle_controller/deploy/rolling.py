@@ -11,12 +11,12 @@ import grpc
 
 from treadle_controller.deploy.pipeline import Pipeline
 from treadle_controller.deploy.survey import Deployment, Step, survey
-from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.deploy.verify import verify
 from treadle_controller.fabric import Link
 from treadle_controller.live.connection import Connection
 from treadle_controller.live.service import Service
 from treadle_core.errors import TreadleError
+from treadle_core.profiles import common_to
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Roller:
 
     async def _check_switch(self, step: Step) -> None:
         agent, pipeline = self._service.agents[step.switch], self._wanted[step.switch]
-        shared_profile([self._controller.state.profile, pipeline.profile])
+        common_to([self._controller.state.profile, pipeline.profile])
         if dialect := agent.loader.dialect:
             self._old[step.switch] = dialect.pipeline
         elif step.running:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from treadle_controller.deploy.chassis import QUEUE_PACKETS
+from treadle_controller.deploy.chassis import QUEUE_PACKETS, chassis_config, pfc_script
 from treadle_controller.deploy.pipeline import listed_profile, listing
 from treadle_controller.fabric import Fabric, Switch
 from treadle_controller.state import State
@@ -31,6 +31,10 @@ def write_settings(fabric: Fabric, default: Profile, folder: Path) -> list[Path]
 
 def _files(state: State, switch: Switch) -> Iterator[tuple[str, str]]:
     profile = state.profile
+    if chip := profile.chip:
+        yield "chassis.pb.txt", chassis_config(state.fabric, switch, profile, chip.name)
+        yield "bfrt.py", pfc_script(state.fabric, switch, chip.name)
+        return
     device_id = listing(state.fabric, switch.name).device_id
     own = ["--cpu-port", profile.cpu_port, "--priority-queues", len(profile.queue_weights)]
     if profile.has_events:

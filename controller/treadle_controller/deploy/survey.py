@@ -99,6 +99,8 @@ def _step(state: State, name: str, running: int | None, pipeline: Pipeline) -> S
 
 
 async def _running(target: Target) -> int | None:
+    if target.profile and target.profile.chip and not target.device_id:
+        raise SwitchError(f"switches.{target.name}.device_id: Stratum refuses 0")
     try:
         async with Connection(target) as connection, asyncio.timeout(_ANSWER_S):
             return await connection.cookie()

@@ -1,14 +1,12 @@
 """From the inventory to where each switch is, and what it is."""
 
-from collections.abc import Iterable
-
 from treadle_controller.deploy.pipeline import listed_profile, listing
 from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.inventory import SwitchSpec
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.live.connection import Loading, Target, Tls
 from treadle_core.errors import TreadleError
-from treadle_core.profiles import Profile
+from treadle_core.profiles import Profile, common_to
 
 
 def listed_target(fabric: Fabric, name: str, profile: Profile, tls: Tls | None = None) -> Target:
@@ -38,14 +36,4 @@ def target_of(name: str, spec: SwitchSpec, profile: Profile, tls: Tls | None = N
 
 def fabric_profile(fabric: Fabric, default: Profile) -> Profile:
     """Return the profile to plan for: what all of the fabric's switches can do."""
-    return shared_profile(
-        listed_profile(listing(fabric, name), default) for name in fabric.switches
-    )
-
-
-def shared_profile(profiles: Iterable[Profile]) -> Profile:
-    """Return what all of `profiles` can do, if they can share a fabric."""
-    first, *others = dict.fromkeys(profiles)
-    for other in others:
-        raise TreadleError(f"{first.name} and {other.name} cannot share a fabric")
-    return first
+    return common_to(listed_profile(listing(fabric, name), default) for name in fabric.switches)

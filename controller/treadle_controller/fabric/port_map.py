@@ -25,7 +25,8 @@ class PortMap:
     def of(cls, spec: SwitchSpec, profile: Profile) -> Self:
         """Return the map that the inventory gives a switch."""
         devices = {number: port.device for number, port in spec.ports.items()}
-        cpu_port = profile.cpu_port if spec.cpu_port is None else spec.cpu_port
+        usual = profile.chip.cpu_ports[0] if profile.chip else profile.cpu_port
+        cpu_port = usual if spec.cpu_port is None else spec.cpu_port
         return cls(devices, cpu_port, spec.recirculation_ports)
 
     def device(self, port: int) -> int:

@@ -30,6 +30,7 @@ MAX_UPDATES_A_WRITE = 500
 
 _Get, _Set = p4r.GetForwardingPipelineConfigRequest, p4r.SetForwardingPipelineConfigRequest
 _TIMEOUT_S = 60
+_SAME_PORTS = PortMap()
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_send_message_length", -1),
@@ -85,8 +86,8 @@ class Target:
 
     @property
     def packet_ports(self) -> PortMap:
-        """Maps the ports that packets to and from the CPU name."""
-        return self.ports
+        """Maps the ports that packets to and from the CPU name. A Tofino's P4 does so itself."""
+        return _SAME_PORTS if self.profile and self.profile.chip else self.ports
 
 
 class Connection:

@@ -17,7 +17,6 @@ from treadle_controller.collector.views import Alert
 from treadle_controller.controller import Controller
 from treadle_controller.deploy.pipeline import Pipeline
 from treadle_controller.deploy.survey import Deployment
-from treadle_controller.deploy.targets import shared_profile
 from treadle_controller.fabric import Fabric, Link
 from treadle_controller.live.agent import Agent, Hooks
 from treadle_controller.live.collector import SHORTEST_PERIOD_NS, CollectorProcess
@@ -30,6 +29,7 @@ from treadle_controller.store import Store
 from treadle_controller.store.snapshot import Snapshots
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Job
+from treadle_core.profiles import common_to
 from treadle_core.program import Program
 
 log = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ class Service:
     async def reload(self, name: str, pipeline: Pipeline) -> None:
         """Start giving a switch another pipeline. Its agent then tells how that goes."""
         others = [agent.loader.profile for each, agent in self.agents.items() if each != name]
-        profile = shared_profile([pipeline.profile, *others])
+        profile = common_to([pipeline.profile, *others])
         self._agent_tasks[name].cancel()
         await asyncio.wait([self._agent_tasks[name]])
         self.agents[name].start_over(pipeline)

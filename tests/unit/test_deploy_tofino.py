@@ -1,0 +1,75 @@
+"""A deployment to Tofinos, as far as it can be followed without one."""
+
+import re
+from unittest.mock import MagicMock
+
+import pytest
+
+from treadle_controller import tofino
+from treadle_controller.deploy.settings import write_settings
+from treadle_controller.fabric import load_fabric
+from treadle_controller.fabric.port_map import PortMap
+from treadle_controller.plan import plan
+from treadle_controller.state import State
+from treadle_controller.views import route_views
+from treadle_core.paths import EXAMPLES
+from treadle_core.profiles import EMBEDDED, profile_named
+
+EXAMPLE = (EXAMPLES / "hardware/fabric.yaml").read_text()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*replacements):
+        text = EXAMPLE
+        for old, new in replacements:
+            assert old in text
+            text = text.replace(old, new)
+        (tmp_path / "fabric.yaml").write_text(text)
+        return load_fabric(tmp_path / "fabric.yaml")
+
+    return load
+
+
+def test_the_chassis_config_has_each_cabled_port_and_its_queues(load, tmp_path):
+    write_settings(load(("140, pipe: 1, fec: true", "141, front_panel: 9/1")), EMBEDDED, tmp_path)
+    text = " ".join((tmp_path / "leaf1.chassis.pb.txt").read_text().split())
+    ports = re.findall(r'id: (\d) name: "(.*?)".*?port: (\d+) channel: (\d).*?mtu: (\d+)', text)
+    host_frame, fabric_frame = "4218", str(load().mtu_of(load().links[-1]) + 18)
+    assert ports == [
+        ("1", "1/0", "1", "0", host_frame),
+        ("2", "9/1", "9", "2", host_frame),
+        ("3", "3/0", "3", "0", fabric_frame),
+        ("4", "4/0", "4", "0", fabric_frame),
+    ]
+    assert text.count("FEC_MODE_ON") == 3
+    assert re.findall(r"sdk_port: (\d+)", text) == ["132", "141", "148", "156", "68", "196"]
+    assert re.findall(r"weight: (\d+)", text) == ["1", "4", "4", "16"] * 6
+
+
+def test_the_script_gives_each_lossless_priority_headroom_for_its_cable(load, tmp_path):
+    write_settings(load(("delay: 50 ns", "delay: 1 us")), EMBEDDED, tmp_path)
+    bfrt = MagicMock()
+    exec((tmp_path / "leaf1.bfrt.py").read_text(), {"bfrt": bfrt})
+    groups = [call.kwargs for call in bfrt.tf1.tm.ppg.cfg.add_with_dev_port.call_args_list]
+    assert [(g["dev_port"], "".join(k[-1] for k in g if "icos" in k)) for g in groups] == [
+        *[(132, "012"), (140, "012")],
+        *[(port, priority) for port in (148, 156) for priority in "012"],
+    ]
+    assert [group["ppg_id"] for group in groups] == list(range(1, 9))
+    assert groups[0]["pfc_skid_max_cells"] == 471  # 25,000 bytes in flight, and three frames
+    loops = bfrt.tf1.pktgen.port_cfg.mod.call_args_list
+    assert [call.kwargs["dev_port"] for call in loops] == [68, 196]
+
+
+def test_a_tofinos_routes_are_shown_with_their_shares(load):
+    fabric = load(
+        ("[leaf1:3, spine1:1]", "{ends: [leaf1:3, spine1:1], rate: 300G}"),
+        ("[leaf2:3, spine1:2]", "{ends: [leaf2:3, spine1:2], rate: 300G}"),
+    )
+    state = State(fabric, profile_named("tofino1-routing"))
+    ports = PortMap.of(fabric.spec.switches["leaf1"], state.profile)
+    held = tofino.translate(plan(state).entries("leaf1"), state, "leaf1", state.profile, ports)
+    [default, *_] = route_views(fabric, fabric.switches["leaf1"], held)
+    shares = [(hop.via, hop.weight) for hop in default.next_hops]
+    assert shares == [("spine1 (port 3)", 3), ("spine2 (port 4)", 1)]
