@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
@@ -19,7 +19,7 @@ from treadle_core.errors import TreadleError
 from treadle_core.units import format_duration, format_rate
 
 _ROWS = 10
-_LINES_BESIDE_ROWS = 12
+_LINES_BESIDE_ROWS = 9  # a gap, a title and a heading for each table
 _BAR_CELLS = 10
 _STYLES = {"alert": "bold red", "down": "red", "loss": "red"}
 _FIGURES = ("rate", "queue", "wait", "latency")
@@ -29,9 +29,10 @@ Rows = list[dict[str, Any]]
 
 def show_live(fabric: LiveFabric, interval_s: float, rows: int | None) -> None:
     """Fill the terminal until Ctrl-C. While the controller is away, say so and keep asking."""
+    wrapping = Console(markup=False, highlight=False, emoji=False)  # `console` would crop lines
     with (
         suppress(KeyboardInterrupt),
-        Live(console=console, screen=True, auto_refresh=False) as live,
+        Live(console=wrapping, screen=True, auto_refresh=False) as live,
     ):
         while True:
             try:
@@ -94,7 +95,7 @@ def screen_of(topology: Topology, scene: Scene, height: int, rows: int | None) -
     """Return a screenful. The findings come first, and the tables share the lines that are left."""
     heading = list(_heading(topology, scene))
     used = sum(len(line.wrap(console, console.width)) for line in heading)
-    spare = height - used - _LINES_BESIDE_ROWS - min(len(scene.jobs), 3) + 2
+    spare = height - used - _LINES_BESIDE_ROWS - max(len(scene.jobs[:3]), 1)
     parts: list[RenderableType] = [*heading]
     for title, table in _tables(topology, scene, rows or max(1, spare // 2)).items():
         parts += [Text(f"\n{title}", "bold"), table_of(table, _FIGURES)]
@@ -137,9 +138,11 @@ def _tables(topology: Topology, scene: Scene, rows: int) -> dict[str, Rows]:
         "Flows": [
             {
                 "flow": flow["flow"],
-                "latency": flow["latency_ns"] and format_duration(flow["latency_ns"]),
+                "latency": None
+                if flow["latency_ns"] is None
+                else format_duration(flow["latency_ns"]),
                 "isolated at": ", ".join(flow["isolated_at"]) or None,
-                "through": " ".join(flow["switches"]),
+                "through": " ".join(flow["switches"]) + " (and unseen)" * (not flow["complete"]),
             }
             for flow in found["flows"]
         ],
@@ -189,7 +192,7 @@ def _link(topology: Topology, scene: Scene, wire: int) -> dict[str, Any]:
 
 
 def _flow(topology: Topology, flow: Flow) -> dict[str, Any]:
-    nodes = (end.node for hop in flow.hops for end in topology.ends(hop.wire))
+    nodes = [end.node for hop in flow.hops for end in topology.ends(hop.wire)]
     return {
         "flow": flow.key,
         "source": flow.source or None,
@@ -197,6 +200,7 @@ def _flow(topology: Topology, flow: Flow) -> dict[str, Any]:
         "latency_ns": _latency_ns(flow),
         "isolated_at": [str(topology.ends(hop.wire)[0]) for hop in flow.hops if hop.isolated],
         "switches": [node for node in dict.fromkeys(nodes) if node in topology.tiers],
+        "complete": not flow.destination or nodes[1:-1:2] == nodes[2::2],
     }
 
 

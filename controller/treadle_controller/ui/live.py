@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -24,6 +25,8 @@ from treadle_core.wire.base import PROTOCOL_TCP, PROTOCOL_UDP, Queue
 from treadle_core.wire.congestion import UDP_PORT_ROCE
 
 _FLOWS, _QUEUES, _DROPS = 200, 500, 5
+_LATE_SHARE = 0.25
+"""Of a job's all-reduce time, from which a late rank is named."""
 _TOPOLOGY, _PICTURE = TypeAdapter(Topology), TypeAdapter(Picture)
 _ALERTS, _FLOW_VIEWS = TypeAdapter(list[Alert]), TypeAdapter(list[FlowView])
 
@@ -166,7 +169,9 @@ def _job(topology: Topology, view: dict[str, Any], health: JobHealth | None) -> 
         facts["efficiency"] = f"{health.efficiency:.1%}"
     if health and health.ranks:
         slowest = max(health.ranks, key=lambda rank: rank.compute_ns)
-        facts["last to arrive"] = f"rank {slowest.rank} on {slowest.host}"
+        late_ns = slowest.compute_ns - median_low(rank.compute_ns for rank in health.ranks)
+        if late_ns > _LATE_SHARE * health.all_reduce_ns:
+            facts["waits for"] = f"rank {slowest.rank} on {slowest.host}"
     if reason := view["grants"].get("aggregation", {}).get("fallback"):
         facts["adds on its hosts"] = reason
     if missing := view["hosts"].count(None):

@@ -18,7 +18,9 @@ from treadle_controller.collector.views import (
     DropView,
     FlowName,
     FlowShare,
+    JobHealth,
     LinkView,
+    RankHealth,
     Remedy,
 )
 from treadle_core.errors import TreadleError
@@ -55,6 +57,7 @@ def test_top_has_each_flows_path_and_where_it_is_isolated(controller):
     flows = {flow["source"]: flow for flow in top()["flows"]}
     assert flows["h2"]["switches"] == ["leaf1", "spine2", "leaf3"]
     assert (flows["h2"]["isolated_at"], flows["h2"]["latency_ns"]) == ([], 500_000)
+    assert (flows["h2"]["complete"], flows["h3"]["complete"]) == (True, False)
     assert flows["h3"]["isolated_at"] == ["leaf3:2"]
 
 
@@ -103,6 +106,17 @@ def test_top_names_dead_and_lossy_links_pauses_and_drops(controller):
     ]
 
 
+@pytest.mark.parametrize(("compute_ms", "named"), [(51, None), (80, "rank 2 on h3")])
+def test_a_job_waits_for_a_rank_only_if_that_is_much_later_than_the_rest(
+    controller, compute_ms, named
+):
+    answers, _ = controller
+    ranks = [RankHealth(n, f"h{n + 1}", 0, ms * 1e6) for n, ms in enumerate((50, 49, compute_ms))]
+    answers["telemetry"].jobs = [JobHealth("llm", 40e6, 1000, 0.6, ranks)]
+    answers["jobs"] = [{"name": "llm", "hosts": ["h1", "h2", "h3"], "grants": {}}]
+    assert top()["jobs"][0]["facts"].get("waits for") == named
+
+
 def test_top_fails_with_the_controllers_reason(controller):
     controller[0]["telemetry"] = "the collector is down"
     with pytest.raises(TreadleError, match="the collector is down"):
@@ -121,7 +135,7 @@ def test_on_a_terminal_top_follows_the_fabric_through_an_outage_until_ctrl_c(con
     user = Treadle(tmp_path, ("env", "--default-signal=INT"), TERM="xterm", COLUMNS="100")
     with user.start("top", "--interval", "0.1", stdout=terminal) as process:
         try:
-            wait_for(b"Incast at leaf3:2 > h6")
+            wait_for(b"is isolated.")  # the end of a finding that is longer than a line
             answers["telemetry"] = "the collector is down"
             wait_for(b"the collector is down")
             answers["telemetry"] = replace(incast(), queues=[])
