@@ -1,0 +1,212 @@
+"""A job runs, an incast slows it, and then a link loses packets. Each tool must name the cause."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser import chromium, photograph, serving, visiting
+from tests.lab.commands import Treadle
+from tests.lab.dashboard import check_dashboard
+from tests.lab.observed_hosts import flood, train
+from tests.tshark import dissect, needs_tshark, numbers
+from tests.waiting import eventually
+from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_core.wire.aggregation import AggregationKind
+from treadle_core.wire.multicast import MulticastKind
+
+pytestmark = pytest.mark.slow
+
+# A loaded machine raises alerts of its own, so each step looks for the one with the true cause.
+TELEMETRY = {
+    "sample": 1,
+    "period": "500 ms",
+    "alerts": {"baseline_periods": 3},
+    "loss": {"hold": "10 min"},
+}
+FABRIC = build_fabric(leaf_spine(leaves=4, link={"rate": "25M"}, telemetry=TELEMETRY))
+RANKS, SENDERS, RECEIVER = ["h5", "h6", "h8"], ["h1", "h2", "h3"], "h8"
+PATIENCE_S = 90
+
+
+@pytest.fixture(scope="module")
+def lab(make_lab):
+    return make_lab(FABRIC)
+
+
+@pytest.fixture(scope="module")
+def treadle(lab):
+    return Treadle(lab.files.home)
+
+
+@contextmanager
+def running(lab, function, calls, stop):
+    """Keep a function running on hosts for as long as the block lasts."""
+    with ThreadPoolExecutor(1) as pool:
+        calls = {host: {**each, "stop": str(stop)} for host, each in calls.items()}
+        done = pool.submit(lab.call, function, calls, 600)
+        try:
+            yield
+        finally:
+            stop.touch()
+            done.result()
+
+
+def job(lab, folder, elements=60_000):
+    common = {"world_size": len(RANKS), "elements": elements}
+    calls = {host: {"rank": rank, **common} for rank, host in enumerate(RANKS)}
+    return running(lab, train, calls, folder / "stop the job")
+
+
+def incast(lab, folder):
+    def part(host):
+        nic = FABRIC.endpoint(host)
+        to = None if host == RECEIVER else str(FABRIC.endpoint(RECEIVER).ip)
+        return {"address": {"mac": nic.mac, "ip": str(nic.ip), "rate_bps": 25 * 10**6}, "to": to}
+
+    return running(lab, flood, {h: part(h) for h in (*SENDERS, RECEIVER)}, folder / "stop the rest")
+
+
+def blamed(treadle, kind):
+    """Return each link that `treadle alerts` gives as a cause of this kind, with its senders."""
+    causes = (alert["cause"] for alert in treadle.json("alerts"))
+    return {
+        tuple(cause["link"]): sorted(flow["source"] for flow in cause["flows"] if flow["source"])
+        for cause in causes
+        if cause["kind"] == kind
+    }
+
+
+def has_baseline(lab):
+    return any(each["subject"] == "llm" and each["value"] for each in lab.client.get("baselines"))
+
+
+@needs_tshark
+def test_tshark_reads_int_reports_multicast_and_aggregation_from_a_lab(lab, treadle, tmp_path):
+    def capture(end, count, *fields):
+        treadle("lab", "capture", end, "--count", count, "-o", tmp_path / "frames.pcap")
+        frames = dissect(tmp_path / "frames.pcap", *fields)
+        assert not [each for frame in frames for each in frame["complaints"]]
+        return frames
+
+    def seen(frames, field):
+        return {value for frame in frames for value in numbers(frame, field)}
+
+    with job(lab, tmp_path, elements=1000):
+        eventually(lambda: lab.client.get("telemetry")["jobs"], PATIENCE_S)
+        kinds = "treadle_aggregation.kind", "treadle_multicast.kind"
+        jobs = "treadle_aggregation.job", "treadle_multicast.bier.job"
+        frames = capture("h8", 100, *kinds, *jobs, "treadle_aggregation.lane")
+        job_id = treadle.json("jobs")[0]["id"]
+    assert seen(frames, kinds[0]) >= {AggregationKind.CONTRIBUTION, AggregationKind.RESULT}
+    assert seen(frames, kinds[1]) >= {MulticastKind.DATA, MulticastKind.REPORT}
+    assert seen(frames, jobs[0]) == seen(frames, jobs[1]) == {job_id}
+    assert seen(frames, "treadle_aggregation.lane") >= {1, len(RANKS)}
+
+    with incast(lab, tmp_path):
+        eventually(lambda: lab.client.get("telemetry")["isolated"], PATIENCE_S)
+        hop, opcode = "treadle_int.hop.node", "infiniband.bth.opcode"
+        frames = [
+            f for port in (3, 4) for f in capture(f"leaf4:{port}", 400, hop, opcode, "ip.dst")
+        ]
+        source, congested = "treadle_report.packet.source", "treadle_report.congested"
+        reports = capture("leaf4:reports", 100, "treadle_report.node", source, congested)
+    paths = {
+        tuple(FABRIC.switch_by_id[node].name for node in reversed(numbers(frame, hop)))
+        for frame in frames
+        if hop in frame
+        and opcode in frame
+        and frame["ip.dst"] == [str(FABRIC.endpoint(RECEIVER).ip)]
+    }
+    assert {path[0] for path in paths} == {"leaf1", "leaf2"}
+    assert all(path[-1].startswith("spine") for path in paths)
+    assert seen(reports, "treadle_report.node") == {FABRIC.switch("leaf4").id}
+    queued = {
+        each for report in reports if 1 in numbers(report, congested) for each in report[source]
+    }
+    assert queued == {str(FABRIC.endpoint(host).ip) for host in SENDERS}
+
+
+@pytest.fixture(scope="module")
+def scrapes():
+    """The metrics at each stage of the story, for the test that follows it."""
+    return []
+
+
+def test_the_commands_and_the_page_name_an_incast_and_then_a_lossy_link(
+    lab, treadle, scrapes, tmp_path
+):
+    def scrape():
+        transport = httpx.HTTPTransport(uds=lab.client.address)
+        with httpx.Client(transport=transport, trust_env=False, timeout=60) as client:
+            scrapes.append(client.get("http://treadle/metrics").raise_for_status().text)
+
+    def top_says(title):
+        found = treadle.json("top")["findings"]
+        return next((each for each in found if each["title"] == title), None)
+
+    def senders_of(title):
+        return sorted((top_says(title) or {}).get("hosts", ()))
+
+    with (
+        chromium() as browser,
+        serving(treadle) as link,
+        visiting(browser, link) as page,
+        job(lab, tmp_path),
+    ):
+        findings = page.locator("#findings .row")
+        alerts = findings.filter(has=page.locator(".pin.alert"))
+        expect(page.locator("#jobs .row")).to_contain_text("3 hosts, 2 trees")
+        treadle("alerts", "baseline", "--record")
+        eventually(lambda: has_baseline(lab), PATIENCE_S)
+        assert "llm" in treadle("alerts", "baseline")
+        scrape()
+
+        with incast(lab, tmp_path):
+            true_cause = {("leaf4:2", "h8:0"): SENDERS}
+            eventually(lambda: blamed(treadle, "congestion") == true_cause, PATIENCE_S)
+            eventually(lambda: senders_of("Incast at leaf4:2 > h8") == SENDERS, PATIENCE_S)
+            on_the_page = findings.filter(has_text="Incast at leaf4:2 → h8")
+            expect(on_the_page).to_contain_text("h1, h2")
+            expect(alerts.filter(has_text="congestion on the link leaf4:2").first).to_be_visible()
+            page.locator("#flows .row", has_text="h1 → h8").filter(has_text="isolated").click()
+            expect(page.locator("#detail .wire")).to_have_count(4)
+            expect(page.locator("#detail .wire").last).to_contain_text("isolated here")
+            photograph(page, "incast")
+            scrape()
+        expect(on_the_page).to_have_count(0)
+        assert not [
+            each for each in treadle.json("alerts", "--all") if each["kind"] == "lossy_link"
+        ]
+
+        treadle("lab", "link", "leaf3", "spine2", "loss", "2")
+        lossy = eventually(lambda: blamed(treadle, "lossy_link"), PATIENCE_S)
+        assert {end for link in lossy for end in link} == {"leaf3:4", "spine2:3"}
+        eventually(lambda: top_says("leaf3:4 - spine2:3 is out of use"))
+        alerts.filter(has_text="The lossy link").filter(has_text="spine2:3").first.click()
+        expect(page.locator("#detail .wire").first).to_contain_text("leaf3:4")
+        expect(page.locator("#map .wires .broken")).to_have_count(2)
+        expect(page.locator("#jobs .row")).to_contain_text("3 hosts, 1 tree")
+        photograph(page, "lossy-link")
+        scrape()
+
+    ping = ["ping", "-q", "-t1", "-i0.05", "-w120", str(FABRIC.endpoint(RECEIVER).ip)]
+    with lab.spawn("h1", ping, stdout=subprocess.DEVNULL) as pinging:
+        try:
+            drops = eventually(lambda: top_says("leaf1 drops packets: ttl expired"))
+            assert drops["links"] == ["h1 > leaf1:1"]
+            scrape()
+        finally:
+            pinging.kill()
+    scrape()
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, of Debian's prometheus")
+def test_every_panel_of_the_dashboard_has_something_to_show_of_that(scrapes, tmp_path):
+    if len(scrapes) < 5:
+        pytest.skip("needs the test before this one to have passed")
+    check_dashboard(scrapes, tmp_path)
