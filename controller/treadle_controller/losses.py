@@ -102,15 +102,12 @@ class LossMonitor:
         """Return where the latest run of losses began, if it convicts the link."""
         marks, persistence_ns = list(record.marks), self.settings.persistence
         for start in reversed(range(len(marks) - _LEAST_REPORTS)):
-            if (
-                persistence_ns
-                <= marks[-1].time_ns - marks[start].time_ns
-                <= _MEMORY * persistence_ns
-            ):
+            first = marks[start + 1]  # the report before it may be from long before the fault
+            if persistence_ns <= marks[-1].time_ns - first.time_ns <= _MEMORY * persistence_ns:
                 steps = [(b.lost - a.lost, b.sent - a.sent) for a, b in pairwise(marks[start:])]
                 steps.remove(max(steps))  # one burst must not make a few stray losses look bad
                 lost, sent = map(sum, zip(*steps, strict=True))
-                return marks[start] if lost >= self.settings.threshold * sent else None
+                return first if lost >= self.settings.threshold * sent else None
         return None
 
     def _quiet_ns(self, record: _Record, share: float) -> int:

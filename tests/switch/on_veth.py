@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -117,14 +118,31 @@ def test_a_link_that_goes_down_is_reported_and_works_again(far):
         assert REQUEST.unpack(far[1].recv(200))["operand"] == 5
 
 
+def send_at_once(switch, end, data, count):
+    """Hold the switch still meanwhile, so that it finds them all waiting."""
+    lib = ctypes.CDLL(str(runtime_library()))  # Python's own interface has no bare lock
+    held = ctypes.c_void_p(int(switch.datapath.ffi.cast("uintptr_t", switch.datapath.switch)))
+    lib.tsw_lock(held)
+    for _ in range(count):
+        end.send(data)
+    lib.tsw_unlock(held)
+
+
+@pytest.mark.skipif(not shutil.which("nft"), reason="needs nft")
+def test_a_frame_that_a_lossy_link_refuses_within_a_burst_is_not_sent_again(far):
+    hook = 'type filter hook egress device "near1" priority 0; numgen inc mod 4 == 1 drop;'
+    subprocess.run(["nft", f"table netdev lossy {{ chain out {{ {hook} }}; }}"], check=True)
+    try:
+        with running() as switch:
+            send_at_once(switch, far[2], frame(port=1), 40)
+            eventually(lambda: switch.drops() == {"send_failed": 10})
+    finally:
+        subprocess.run(["nft", "delete table netdev lossy"], check=True)
+
+
 def test_frames_that_find_no_room_are_counted_in_an_event(far):
     with running(event_port=EVENT_PORT, events=frozenset({Event.RECEIVE_DROP})) as switch:
-        lib = ctypes.CDLL(str(runtime_library()))  # Python's own interface has no bare lock
-        held = ctypes.c_void_p(int(switch.datapath.ffi.cast("uintptr_t", switch.datapath.switch)))
-        lib.tsw_lock(held)
-        for _ in range(600):  # the ring holds 512
-            far[2].send(frame(port=2))
-        lib.tsw_unlock(held)
+        send_at_once(switch, far[2], frame(port=2), 600)  # the ring holds 512
         eventually(lambda: switch.port_counts(2)[0].packets == 512)
         far[2].send(frame(port=2))
         event = struct.unpack_from("!BxHI", far[WATCHER_PORT].recv(200), 14)

@@ -68,8 +68,9 @@ static void flush(tsw_live *live) {
         }
         for (u32 done = 0; done < count;) {
             int sent = sendmmsg(interface->fd, messages + done, count - done, 0);
-            live->batch.failed += sent <= 0;
-            done += MAX(sent, 1);
+            done += MAX(sent, 0);
+            /* It stops at a frame that fails. A second try would undo the loss of a lossy link. */
+            live->batch.failed += done++ < count;
         }
     }
     live->batch.count = live->batch.used = 0;
