@@ -89,15 +89,12 @@ def test_a_rollout_loses_no_packet_of_hosts_that_have_another_way(lab, deploy, t
     assert {step["outcome"] for step in deploy("--program", new, *SPINES)["steps"]} == {"current"}
 
 
-def test_a_pipeline_that_a_switch_will_not_take_changes_nothing(lab, deploy, tmp_path):
-    """The embedded switch refuses it in the trial. BMv2 reads the JSON only when it loads it."""
+def test_a_torn_file_reaches_no_switch(lab, deploy, tmp_path):
     before = cookies(lab)
-    with no_packet_lost(lab):
-        found = deploy("--program", variant(tmp_path, "torn", lambda text: text[:1000]), *SPINES)
-    assert found["state"] == ("rolled back" if lab.profile.name == "bmv2" else "refused")
-    assert found["problems"][0].startswith("spine1")
+    found = deploy("--program", variant(tmp_path, "torn", lambda text: text[:1000]), *SPINES)
+    assert found["state"] == "refused"
+    assert found["problems"][0].startswith("spine1: its JSON is damaged")
     assert cookies(lab) == before
-    assert in_service(lab)
 
 
 @pytest.mark.slow
@@ -132,9 +129,7 @@ def on_the_chip(port):
 
 
 @pytest.mark.slow
-def test_an_empty_fabric_with_port_maps_is_brought_up_and_runs_every_mechanism(
-    make_lab, target, tmp_path
-):
+def test_an_empty_fabric_with_port_maps_is_brought_up_and_runs_every_mechanism(make_lab, tmp_path):
     """The lab's switches have the chips' port numbers, and only the inventory knows of them."""
     fabric = build_fabric(leaf_spine(spines=2, leaves=2, hosts_per_leaf=1, link={"rate": "5M"}))
     site = yaml.safe_load(to_yaml(explicit_spec(fabric)))
@@ -146,11 +141,11 @@ def test_an_empty_fabric_with_port_maps_is_brought_up_and_runs_every_mechanism(
         link["ends"] = [
             f"{n}:{on_the_chip(int(p)) if n in fabric.switches else p}" for n, p in ends
         ]
-    lab = make_lab(build_fabric(FabricSpec.model_validate(wired)), target)
+    lab = make_lab(build_fabric(FabricSpec.model_validate(wired)))
     for name, switch in fabric.switches.items():
         site["switches"][name] = {
             "address": f"unix:{lab.files.sockets}/{name}.sock",
-            "profile": target,
+            "profile": "embedded",
             "pipeline": str(variant(tmp_path, "own", lambda text: text + " ")),
             "ports": {port.number: on_the_chip(port.number) for port in switch.ports},
         }

@@ -63,10 +63,8 @@ async def deploy(
     after = replace(controller.state, profile=common_to(profiles))
     ports = {name: agent.target.ports for name, agent in service.agents.items()}
     roller = Roller(service, wanted, Choices(verify, allow_outage, timeout_s))
-    await roller.check()
+    await roller.check(plan_problems(after, controller.schema, wanted, ports))
     deployment = roller.deployment
-    if problems := plan_problems(after, controller.schema, wanted, ports):
-        deployment.state, deployment.problems = "refused", problems + deployment.problems
     if deployment.state == "planned" and not dry_run:
         service.refuse_while_deploying()
         deployment.state, service.deployment = "running", deployment

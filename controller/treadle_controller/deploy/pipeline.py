@@ -1,5 +1,6 @@
 """What a switch is given to run, and where the inventory says that it comes from."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -40,6 +41,18 @@ class Pipeline:
     def schema(self) -> Schema:
         """Its tables, actions and counters."""
         return Schema(self.config.p4info)
+
+    @cached_property
+    def damage(self) -> str | None:
+        """Why no switch should be sent this. After a torn file, BMv2 loads no other."""
+        try:
+            if not self.profile.chip and "pipelines" not in json.loads(
+                self.config.p4_device_config
+            ):
+                return "its JSON is not what p4c writes"
+        except (ValueError, TypeError, RecursionError) as error:
+            return f"its JSON is damaged: {error}"
+        return None
 
     @cached_property
     def encoded_p4info(self) -> bytes:

@@ -44,14 +44,15 @@ class Roller:
         self._were_drained = self._controller.state.drained
         self._were_down = self._controller.state.down
 
-    async def check(self) -> None:
-        """Find all that would stop the deployment, and keep a copy of what each switch runs."""
+    async def check(self, known: list[str]) -> None:
+        """Add to the `known` problems, and keep a copy of what each switch runs."""
         agents, allow_outage = self._service.agents, self._choices.allow_outage
         targets = [agent.target for agent in agents.values()]
         self.deployment = await survey(
             self._controller.state, targets, self._wanted, allow_outage=allow_outage
         )
         problems = self.deployment.problems
+        problems[:0] = known
         for step in self._waiting() if not problems else ():
             try:
                 with _as_failure():

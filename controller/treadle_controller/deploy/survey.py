@@ -54,7 +54,8 @@ def plan_problems(
         controller = Controller(state, schema, rosters=[full_roster("check", members)])
     except TreadleError:  # these profiles take no such job, and must still route
         controller = Controller(state, schema)
-    return [
+    damaged = [f"{name}: {each.damage}" for name, each in pipelines.items() if each.damage]
+    return damaged or [
         f"{name}: {problem}"
         for name, pipeline in pipelines.items()
         for problem in Dialect(name, pipeline, ports[name], schema).problems(
