@@ -119,6 +119,7 @@ def bar_plot(
         axes.set_yticks(range(len(labels)), labels)
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
+        axes.locator_params(axis="x", nbins=5)
         axes.xaxis.set_major_formatter(_formatter(show))
     return plots[0]
 
