@@ -6,6 +6,7 @@ import signal
 import socket
 import tempfile
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -15,6 +16,7 @@ from tests.lab.commands import Treadle
 from tests.waiting import eventually
 from treadle_controller.fabric import build_fabric, leaf_spine
 from treadle_core.client import Client, RefusedError, UnreachableError
+from treadle_core.p4runtime import p4r
 from treadle_lab.live.etcd import free_port, local_etcd
 from treadle_switch import LiveSwitch, Options, Tls
 
@@ -100,6 +102,34 @@ def test_over_tls_a_hosts_token_reaches_only_its_own_jobs(stack, tmp_path, monke
         with pytest.raises(RefusedError) as refusal:
             attempt()
         assert refusal.value.status == status
+
+
+def test_reports_that_come_by_the_cpu_port_reach_the_collector(stack, tmp_path):
+    options = replace(OPTIONS, nanoseconds=True)
+    leaf = stack.enter_context(LiveSwitch({}, options, address="127.0.0.1:0", device_id=1))
+    _, client = serve(stack, start_switches(stack, tmp_path, leaf1=leaf.address))
+    eventually(lambda: len(synced(client)) == 4, 120)
+    to_pipeline = p4r.PacketMetadata(metadata_id=1, value=(509).to_bytes(2))
+
+    def named():
+        leaf.packet_out(p4r.PacketOut(payload=b"\x90" * 60, metadata=[to_pipeline]))
+        return [each for each in client.get("telemetry")["drops"] if each["flows"]]
+
+    [drop] = eventually(named, 60)
+    assert (drop["reason"], drop["flows"][0]["label"]) == ("unknown_protocol", "EtherType 0x9090")
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        ("--report-port 64", "needs --report-port, --report-to and --report-mac"),
+        ("--report-port 64 --report-to 10.0.0.1 --report-mac 02", "not a unicast MAC address"),
+    ],
+)
+def test_a_port_for_reports_needs_its_addresses(tmp_path, flags, problem):
+    (tmp_path / "f.yaml").write_text("generate: {}")
+    errors = Treadle(tmp_path).run("serve", tmp_path / "f.yaml", *flags.split())[2]
+    assert problem in " ".join(errors.split())
 
 
 def test_a_switch_that_never_answers_delays_no_other(stack, tmp_path):

@@ -7,18 +7,22 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
 
 from tests.lab import traffic
 from tests.lab.commands import Treadle
 from tests.waiting import eventually
 from treadle_controller.fabric import build_fabric, leaf_spine
 from treadle_core.client import RefusedError
+from treadle_lab.live.reports import LISTENER
 
 TELEMETRY = {
     "period": "500ms",
     "watch": [{"protocol": "tcp"}],
     "loss": {"hold": "1s"},
     "alerts": {"deviation": 3, "periods": 2, "baseline_periods": 3},
+    "remedies": {"allow": ["limit_flow"], "hold": "2s"},
 }
 SPEC = leaf_spine(spines=2, leaves=2, hosts_per_leaf=2, link={"rate": "5M"}, telemetry=TELEMETRY)
 
@@ -115,6 +119,51 @@ def test_a_dropped_packet_is_shown_with_its_reason_and_its_flow(lab):
         drop = eventually(shown)[0]
     assert [flow["label"] for flow in drop["flows"]] == ["h1:6001 > 10.99.99.99:6001 udp"]
     assert drop["packets"] > 0
+
+
+def test_a_host_cannot_send_the_collector_a_report(lab):
+    def unroutable():
+        return sum(d["packets"] for d in picture()["drops"] if d["reason"] == "no_route")
+
+    def picture():
+        return lab.client.get("telemetry")
+
+    before, addresses = unroutable(), IP(src="198.18.0.1", dst=str(LISTENER.address))
+    to_all = Ether(src="02:00:00:00:00:01", dst="ff:ff:ff:ff:ff:ff")
+    frame = bytes(to_all / addresses / UDP(dport=1022) / b"no report")
+    with running(lab, "frames", [("h1", ("h1-eth0", frame.hex(), 100))]):
+        eventually(lambda: unroutable() > before + 20)
+    assert picture()["reports"]["malformed"] == 0
+
+
+@pytest.mark.slow
+def test_a_host_that_keeps_pausing_its_leaf_is_named(lab, target):
+    if target == "bmv2":
+        pytest.skip("BMv2 has no PFC")
+    eventually(lambda: lab.client.get("baselines")[-1]["value"] == 0)
+    pause = "0180c2000001 020000000001 8808 0101 0002 0000 0001".replace(" ", "").ljust(120, "0")
+    with running(lab, "frames", [("h2", ("h2-eth0", pause, 500))]):
+        [alert] = eventually(lambda: alerts(lab, "pause_rate"))
+    assert (alert["cause"]["kind"], alert["cause"]["host"]) == ("pausing_host", "h2")
+    eventually(lambda: not alerts(lab, "pause_rate"))
+
+
+@pytest.mark.slow
+def test_an_incast_that_slows_a_job_is_limited_for_a_time(lab, target):
+    if target == "bmv2":
+        pytest.skip("each of BMv2's queues has the link's whole rate, so the job does not wait")
+
+    def outcomes():
+        return [each["outcome"] for each in lab.client.get("remedies")]
+
+    senders = [(host, (ip(lab, "h4"), 6003, 400, 1400)) for host in ("h2", "h3")]
+    with running(lab, "rank", [("h1", (0, 2)), ("h4", (1, 2))]):
+        eventually(lambda: lab.client.get("baselines")[0]["value"], 120)
+        with running(lab, "datagrams", senders):
+            eventually(lambda: "applied" in outcomes(), 120)
+            eventually(lambda: "limited" in lab.client.get("switches/leaf1/counters")["drops"])
+    eventually(lambda: outcomes()[0] == "undone")
+    assert "h2:6003 > h4:6003 udp" in (lab.files.logs / "controller.log").read_text()
 
 
 @pytest.mark.slow

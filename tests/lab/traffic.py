@@ -19,6 +19,15 @@ def datagrams(flag, to, port, per_s, size):
             time.sleep(max(0, due_s - time.monotonic()))
 
 
+def frames(flag, interface, frame, per_s):
+    """Send one frame, given in hexadecimal, again and again."""
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sender:
+        sender.bind((interface, 0))
+        while Path(flag).exists():
+            sender.send(bytes.fromhex(frame))
+            time.sleep(1 / float(per_s))
+
+
 def rank(flag, number, world_size):
     """All-reduce and multicast in a loop. The flag's text names a rank that is to be late."""
     import numpy as np
