@@ -163,7 +163,8 @@ static void take_report(struct collector *collector, struct report *report) {
     if (!report->tracked || report->flow.kind == FLOW_OTHER)
         return;
     if (report->flow.kind != FLOW_IP)
-        sight(collector, &collector->branches, report, leaves ? SEEN_LEAVING : SEEN_ABSORBED, port, 0);
+        sight(collector, &collector->branches, report, leaves ? SEEN_LEAVING : SEEN_ABSORBED, port,
+              0);
     else if (report->has_stack && !(report->metadata_bits & INT_PORTS))
         keep_stack(collector, report);
     else
@@ -264,7 +265,8 @@ struct collector *collector_new(uint64_t seed) {
                    sizeof(struct sender), seed) &&
         table_open(&c->arrivals, WAITING, arrival, sizeof(struct arrival), seed) &&
         table_open(&c->stacks, WAITING, arrival, sizeof(struct waiting_stack), seed) &&
-        table_open(&c->flows, COLLECTOR_FLOWS, sizeof(struct flow_key), sizeof(struct flow), seed) &&
+        table_open(&c->flows, COLLECTOR_FLOWS, sizeof(struct flow_key), sizeof(struct flow),
+                   seed) &&
         table_open(&c->branches, COLLECTOR_SIGHTINGS, sighting, sizeof(struct sighting), seed) &&
         table_open(&c->samples, COLLECTOR_SIGHTINGS, sighting, sizeof(struct sighting), seed))
         return c;

@@ -11,7 +11,7 @@ enum { INT_DOMAIN_LOAD = 0x8000, INT_KNOWN = 0xFF80, INT_TWO_WORDS = 0x0E00 };
 
 static const uint8_t DETOUR_MAC[] = {0x02, 0x54, 0x52, 0x4C, 0x00, 0x01};
 
-/* Returns the next `size` bytes, or NULL if there are fewer. Nothing else moves through a report. */
+/* Returns the next `size` bytes, or NULL if there are fewer. Every read goes through this. */
 static const uint8_t *take(struct bytes *rest, uint32_t size) {
     if (size > rest->size)
         return NULL;
@@ -102,7 +102,8 @@ static bool read_flow(struct bytes *rest, struct report *report) {
     case ETHERTYPE_BIER:
         if (!take(rest, memcmp(ethernet + 6, DETOUR_MAC, 6) ? 0 : 10) || !(header = take(rest, 12)))
             return false;
-        *flow = (struct flow_key){load(header + 10, 2), load(header, 2) >> 4, .kind = FLOW_MULTICAST};
+        *flow =
+            (struct flow_key){load(header + 10, 2), load(header, 2) >> 4, .kind = FLOW_MULTICAST};
         return true;
     case ETHERTYPE_AGGREGATION:
         if (!(header = take(rest, 4)))
