@@ -11,8 +11,7 @@ import cffi
 from treadle_core.cbuild import build_library
 from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
-
-C_FOLDER = Path(__file__).parent.parent / "c"
+from treadle_host.driver import C_FOLDER
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,8 @@ from treadle_core.errors import TreadleError
 from treadle_core.profiles import VIRTUAL, Profile
 from treadle_core.units import DurationNs, SizeBytes
 from treadle_core.wire.base import FABRIC_MAC
-from treadle_host.roce.algorithms import ALGORITHMS, C_FOLDER, Algorithm
+from treadle_host.driver import C_FOLDER
+from treadle_host.roce.algorithms import ALGORITHMS, Algorithm
 
 FIRST_SOURCE_PORT = 0xC000
 
