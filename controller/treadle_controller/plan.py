@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from treadle_controller.entries import Entry
 from treadle_controller.mechanisms import MECHANISMS
+from treadle_controller.memory import uncollected
 from treadle_controller.schema import describe
 from treadle_controller.state import Mechanism, State
 from treadle_core.errors import TreadleError
@@ -29,6 +30,7 @@ class Plan:
         return list(found.values())
 
 
+@uncollected()
 def plan(state: State, mechanisms: Sequence[Mechanism] = MECHANISMS) -> Plan:
     """Return the plan for `state`."""
     return Plan({mechanism.name: plan_part(state, mechanism) for mechanism in mechanisms})

@@ -117,6 +117,7 @@ def test_a_terminal_ends_at_mininets_prompt(treadle):
             eventually(lambda: appears(b"mininet> "), 120)
             os.write(ours, b"h1 ping -c 1 h4\n")
             eventually(lambda: appears(b"1 received"))
+            eventually(lambda: appears(b"") and shown.count(b"mininet> ") > 1)  # ping has ended
             os.write(ours, b"sh treadle status\n")
             eventually(lambda: appears(b"4 hosts, 6 links"))
             os.write(ours, b"exit\n")
