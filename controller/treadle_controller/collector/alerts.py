@@ -1,5 +1,6 @@
 """Baselines, and alerts with hysteresis. It has no clock: each period brings a picture."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean, median
@@ -70,6 +71,7 @@ class Alerts:
         self.latest: dict[str, JobHealth] = {}
         self._open = {(a.kind, a.subject): a for a in self.memory.alerts if a.cleared_s is None}
         self._streaks: dict[tuple[AlertKind, str], int] = {}
+        self._unexplained: Counter[int] = Counter()  # readings in a row, by the alert's id
         self._pause_rate: float | None = None
 
     @property
@@ -80,6 +82,17 @@ class Alerts:
     def normal(self, job: str) -> JobHealth | None:
         """Return a job's baseline, if it has one."""
         return self.memory.jobs[job].normal if job in self.memory.jobs else None
+
+    def expected_ns(self, job: str) -> float:
+        """Return how long a job's next all-reduce may take. It may have turned to larger ones."""
+        baseline = self.memory.jobs[job]
+        known = (baseline.normal, *baseline.recorded)
+        return max((each.all_reduce_ns for each in known if each), default=0)
+
+    def step_ns(self, job: str) -> float:
+        """Return the longest time known from one of a job's all-reduces to the next."""
+        known = (each for each in (self.normal(job), self.latest.get(job)) if each)
+        return max((r.all_reduce_ns + r.compute_ns for k in known for r in k.ranks), default=0)
 
     def baselines(self) -> list[Baseline]:
         """Return every baseline, with the latest value beside it."""
@@ -122,6 +135,14 @@ class Alerts:
         for name, ranks in members.items():
             jobs.setdefault(name, JobBaseline(ranks))
 
+    def on_idle(self, job: str, time_s: float) -> None:
+        """A job has stopped all-reducing. It keeps its baseline, but not its alerts."""
+        self.latest.pop(job, None)
+        self._clear("all_reduce_time", job, time_s)
+        blamed = self._open.get(("efficiency", FABRIC))
+        if blamed and blamed.cause.job == job:
+            self._clear("efficiency", FABRIC, time_s)
+
     def on_lossy_links(self, links: Iterable[LinkView], time_s: float) -> None:
         """Keep an alert for each of these. The controller has applied the hysteresis."""
         named = {f"{link.source} > {link.target}": link for link in links}
@@ -139,8 +160,12 @@ class Alerts:
         picture: Picture,
         readings: Iterable[JobHealth],
         ports_of: Callable[[str], Collection[str]],
+        counted: bool = True,
     ) -> None:
-        """Judge a period. `ports_of` says by which ports a job's packets may leave."""
+        """Judge a period. `ports_of` says by which ports a job's packets may leave.
+
+        Unless the switches' counters were `counted`, the picture says nothing of pauses.
+        """
 
         def explain(job: str) -> Callable[[], Cause]:
             normal = self.normal(job)
@@ -150,9 +175,9 @@ class Alerts:
         compared = [now for now in readings if self._is_comparable(now, picture.time_s)]
         for now in compared:
             self._judge(self._job_finding(now, explain(now.name)), picture.time_s)
-        if compared:
-            self._judge(self._efficiency_finding(explain), picture.time_s)
-        if finding := self._pause_finding(picture):
+        if compared and (finding := self._efficiency_finding(compared, explain)):
+            self._judge(finding, picture.time_s)
+        if counted and (finding := self._pause_finding(picture)):
             self._judge(finding, picture.time_s)
 
     def _is_comparable(self, now: JobHealth, time_s: float) -> bool:
@@ -183,8 +208,14 @@ class Alerts:
         values = now.all_reduce_ns, normal.all_reduce_ns, excess
         return _Finding("all_reduce_time", now.name, *values, summary, explain)
 
-    def _efficiency_finding(self, explain: Callable[[str], Callable[[], Cause]]) -> _Finding:
-        """Each job is held against its own baseline, so one that starts or ends is no change."""
+    def _efficiency_finding(
+        self, fresh: Collection[JobHealth], explain: Callable[[str], Callable[[], Cause]]
+    ) -> _Finding | None:
+        """Each job is held against its own baseline, so one that starts or ends is no change.
+
+        A fall counts only when the job that has lost most has a `fresh` reading. Otherwise other
+        jobs' readings would count its one bad reading again and again.
+        """
         pairs = [
             (now, normal)
             for name, now in self.latest.items()
@@ -194,6 +225,8 @@ class Alerts:
         fall = baseline - value
         excess = fall / baseline if fall > _LEAST_EFFICIENCY_FALL else 0
         worst, _ = max(pairs, key=lambda p: (p[1].efficiency - p[0].efficiency) * len(p[0].ranks))
+        if excess and worst not in fresh:
+            return None
         summary = f"cluster efficiency is {value:.0%}, down from its baseline of {baseline:.0%}"
         return _Finding("efficiency", FABRIC, value, baseline, excess, summary, explain(worst.name))
 
@@ -231,7 +264,7 @@ class Alerts:
             alert = self._open[key] = Alert(self.memory.last_id, *key, "", 0, 0, cause, time_s)
             self.memory.alerts.append(alert)
             self.version += 1
-        elif cause.kind != "unknown":  # a cause that has just gone still explains this period
+        elif not self._is_still_explained(alert, cause):
             self.version += cause_key(cause) != cause_key(alert.cause)
             alert.cause = cause
         alert.summary, alert.value, alert.baseline = (
@@ -240,10 +273,17 @@ class Alerts:
             finding.baseline,
         )
 
+    def _is_still_explained(self, alert: Alert, cause: Cause) -> bool:
+        """A cause that has just gone still explains a few readings, and no more."""
+        readings = self._unexplained.pop(alert.id, 0) + 1 if cause.kind == "unknown" else 0
+        self._unexplained[alert.id] = readings
+        return 0 < readings <= self.settings.periods
+
     def _clear(self, kind: AlertKind, subject: str, time_s: float) -> None:
         self._streaks.pop((kind, subject), None)
         if alert := self._open.pop((kind, subject), None):
             alert.cleared_s = time_s
+            del self._unexplained[alert.id]
             self.version += 1
             if len(self.memory.alerts) > len(self._open) + _CLEARED_KEPT:
                 self.memory.alerts.remove(
@@ -252,11 +292,7 @@ class Alerts:
 
     def _forget(self, job: str, time_s: float) -> None:
         del self.memory.jobs[job]
-        self.latest.pop(job, None)
-        self._clear("all_reduce_time", job, time_s)
-        blamed = self._open.get(("efficiency", FABRIC))
-        if blamed and blamed.cause.job == job:
-            self._clear("efficiency", FABRIC, time_s)
+        self.on_idle(job, time_s)
         self.version += 1
 
 

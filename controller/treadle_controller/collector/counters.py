@@ -84,13 +84,14 @@ class Reading(NamedTuple):
 
     time_ns: int
     totals: Mapping[Key, int]
-    per_s: Mapping[Key, float]
+    per_s: Mapping[Key, float] | None
+    """None for the first."""
 
 
 def next_reading(before: Reading | None, counted: Mapping[Key, int], now_ns: int) -> Reading:
     """Return the reading for new totals. One that fell, as at a restart, has no rate this time."""
     if not before or now_ns <= before.time_ns:
-        return Reading(now_ns, counted, {})
+        return Reading(now_ns, counted, None)
     seconds = (now_ns - before.time_ns) / 1e9
     grown = ((key, total - before.totals.get(key, 0)) for key, total in counted.items())
     return Reading(now_ns, counted, {key: more / seconds for key, more in grown if more > 0})

@@ -11,8 +11,8 @@ from treadle_controller.collector.context import Context
 from treadle_controller.collector.counters import Key, Reading, next_reading
 from treadle_controller.collector.progress import JobProgress
 from treadle_controller.collector.reports import Collector
-from treadle_controller.collector.views import Alert, FlowView, PathView, Picture
-from treadle_core.jobs import Progress
+from treadle_controller.collector.views import Alert, FlowView, JobHealth, PathView, Picture
+from treadle_core.jobs import Job, Progress
 
 # A flow that lasts is reported at least once a period, but only a sample of its packets may count.
 _FLOW_PERIODS = 10
@@ -88,14 +88,9 @@ class Monitor:
             drops=picture.drop_views(context, totals, rates, dropped),
             pauses_per_s=sum(link.pauses_per_s for link in links),
         )
-        readings = []
-        for job in context.jobs:
-            progress, normal = self._progress[job.name], self.judge.normal(job.name)
-            reading = progress.reading(context, job)
-            if reading := reading or (progress.stall(context, job, normal) if normal else None):
-                readings.append(reading)
-        trees = cache(self._ports_by_job)
-        self.judge.on_period(now, readings, lambda job: self._ports_of(job, trees()))
+        readings = [each for job in context.jobs if (each := self._read_job(job, time_s))]
+        trees, counted = cache(self._ports_by_job), bool(self._fresh_rates())
+        self.judge.on_period(now, readings, lambda job: self._ports_of(job, trees()), counted)
 
     def picture(self, flows: int = 100, queues: int = 100) -> Picture:
         """Return the latest picture, with this many flows, isolated flows and queues at most."""
@@ -127,6 +122,15 @@ class Monitor:
         latest = self.collector.count
         paths = self.collector.paths_after(number, source, destination)
         return [self.context.path_view(path) for path in paths if path.number <= latest], latest
+
+    def _read_job(self, job: Job, time_s: float) -> JobHealth | None:
+        context, judge, progress = self.context, self.judge, self._progress[job.name]
+        reading, normal = progress.reading(context, job), judge.normal(job.name)
+        if normal and not reading:
+            reading = progress.stall(context, job, normal, judge.expected_ns(job.name))
+        if not reading and progress.rest(context, job, judge.step_ns(job.name)):
+            judge.on_idle(job.name, time_s)
+        return reading
 
     def _flows(
         self,
@@ -160,10 +164,13 @@ class Monitor:
         return picture.tree_views(self.context, branches, self._now_ns)
 
     def _rates(self) -> dict[Key, float]:
-        """A switch that no longer answers has no rates."""
+        return {key: rate for each in self._fresh_rates() for key, rate in each.items()}
+
+    def _fresh_rates(self) -> list[Mapping[Key, float]]:
+        """A switch that has answered only once, or no longer answers, has no rates."""
         since_ns = self._now_ns - _READING_PERIODS * self.context.period_ns
         fresh = (each for each in self._readings.values() if each.time_ns >= since_ns)
-        return {key: rate for each in fresh for key, rate in each.per_s.items()}
+        return [each.per_s for each in fresh if each.per_s is not None]
 
     def _ports_by_job(self) -> Mapping[str | None, set[str]]:
         ports: dict[str | None, set[str]] = defaultdict(set)

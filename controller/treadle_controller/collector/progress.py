@@ -6,6 +6,8 @@ from treadle_controller.collector.context import Context
 from treadle_controller.collector.views import JobHealth, RankHealth
 from treadle_core.jobs import Job, Progress
 
+_IDLE_PERIODS, _IDLE_STEPS = 10, 4
+
 
 class JobProgress:
     """One job's ranks. They report at their own times, so a reading waits for the last of them."""
@@ -13,6 +15,9 @@ class JobProgress:
     def __init__(self) -> None:
         self._latest: dict[int, Progress] = {}
         self._read: dict[int, Progress] = {}
+        self._resting: set[int] = set()  # the ranks whose last report had no news
+        self._rested_periods = 0
+        self._stalled_ns = 0  # the wait that was last given as a reading
 
     def on_progress(self, rank: int, progress: Progress) -> None:
         """Take a rank's totals. Its first are only a start, as are those of a new process."""
@@ -20,6 +25,16 @@ class JobProgress:
         if not before or any(now < was for now, was in zip(progress[:4], before, strict=False)):
             self._read[rank] = progress
         self._latest[rank] = progress
+        if progress == before:
+            self._resting.add(rank)
+        else:
+            self._resting.discard(rank)
+            self._rested_periods = 0
+
+    def rest(self, context: Context, job: Job, step_ns: float) -> bool:
+        """End a period with no reading. Tell whether the job has stopped all-reducing."""
+        self._rested_periods += len(self._resting) == len(job.members)
+        return self._rested_periods > max(_IDLE_PERIODS, _IDLE_STEPS * step_ns / context.period_ns)
 
     def reading(self, context: Context, job: Job) -> JobHealth | None:
         """Return the means since the last reading, once every rank has more all-reduces to show."""
@@ -38,18 +53,21 @@ class JobProgress:
                 RankHealth(rank, context.host_of(job, rank), *(t / count for t in times_ns))
             )
             sizes.append((now.size_bytes - was.size_bytes) / count)
-        self._read = dict(self._latest)
+        self._read, self._stalled_ns = dict(self._latest), 0
         return _health(job, views, fmean(sizes))
 
-    def stall(self, context: Context, job: Job, normal: JobHealth) -> JobHealth | None:
-        """Return the all-reduce that has yet to end as a reading, if it is far beyond `normal`.
+    def stall(
+        self, context: Context, job: Job, normal: JobHealth, expected_ns: float
+    ) -> JobHealth | None:
+        """Return the all-reduce that has yet to end as a reading, if far beyond `expected_ns`.
 
         A rank that does not wait in it has not come to it, so all that time counts as its compute.
+        Ranks may report less often than periods end, and one report makes one reading at most.
         """
         waited_ns = max((each.waiting_ns for each in self._latest.values()), default=0)
-        if waited_ns < 2 * max(context.period_ns, normal.all_reduce_ns):
+        if waited_ns < 2 * max(context.period_ns, expected_ns) or waited_ns == self._stalled_ns:
             return None
-        views = []
+        self._stalled_ns, views = waited_ns, []
         for usual in normal.ranks:
             waits = 2 * self._latest.get(usual.rank, Progress()).waiting_ns >= waited_ns
             times_ns = (waited_ns, usual.compute_ns) if waits else (0, usual.compute_ns + waited_ns)
