@@ -10,6 +10,7 @@ from tests import int_vectors as v
 from tests.ptf.packets import FABRIC, ROUTER, packet
 from tests.ptf.test_telemetry import with_int
 from treadle_controller.collector import Collector, Flow
+from treadle_controller.collector.context import Context
 from treadle_controller.collector.metrics import metrics_text
 from treadle_controller.collector.monitor import Monitor
 from treadle_controller.collector.reports import Sighting
@@ -126,6 +127,25 @@ def test_lost_reports_are_counted_for_each_sender(sequences, lost):
         collector.take_datagram(v.group(4, sequence) + last_hop())
         collector.take_datagram(v.group(4, 77 + number, hardware=1) + last_hop())
     assert collector.counts.lost == lost
+
+
+def test_a_late_report_does_not_make_prometheus_see_a_restart():
+    monitor = Monitor(Context(FABRIC, EMBEDDED, 10**9))
+    for sequences in (5, 8), (6,):
+        for sequence in sequences:
+            monitor.collector.take_datagram(v.group(4, sequence) + last_hop())
+        assert b"treadle_lost_reports_total 2.0" in metrics_text(monitor)
+
+
+def test_another_domains_instruction_is_skipped_and_another_kind_of_shim_is_malformed():
+    inner = bytearray(stacked((1, 1, 3), domain=7))
+    shim_at = 28
+    inner[shim_at + 12] = 0x80
+    [path] = fed(last_hop(inner=bytes(inner), inner_type=v.IPV4)).paths
+    assert path.hops[0] == {"node": 1, "ingress_port": 1, "egress_port": 3}
+    for kind, next_protocol in (1, 1), (3, 2):
+        inner[shim_at : shim_at + 1] = v.bits((4, kind), (2, next_protocol), (2, 0))
+        assert fed(last_hop(inner=bytes(inner), inner_type=v.IPV4)).counts.malformed == 1
 
 
 def test_every_truncation_of_a_report_is_malformed_and_so_is_another_version():

@@ -40,7 +40,7 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         picture = self._monitor.picture(flows=0, queues=sys.maxsize)
         yield from _ports(picture)
-        yield from _reports(picture)
+        yield from _reports(picture, self._monitor.most_lost())
         isolated = self._monitor.isolated_count
         yield GaugeMetricFamily("treadle_isolated_flows", "Flows in a congesting queue", isolated)
         yield GaugeMetricFamily("treadle_flows", "Watched flows", picture.flow_count)
@@ -82,10 +82,9 @@ def _ports(picture: Picture) -> Iterator[Metric]:
     yield drops
 
 
-def _reports(picture: Picture) -> Iterator[Metric]:
+def _reports(picture: Picture, lost: int) -> Iterator[Metric]:
     reports = CounterMetricFamily("treadle_reports", "Telemetry reports", labels=["kind"])
     for kind in ("flow", "queue", "drop"):
         reports.add_metric([kind], getattr(picture.reports, kind))
     yield reports
-    lost = picture.reports.lost
     yield CounterMetricFamily("treadle_lost_reports", "Gaps in the switches' sequences", lost)

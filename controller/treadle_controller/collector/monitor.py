@@ -39,7 +39,7 @@ class Monitor:
         self._readings: dict[str, Reading] = {}
         self._progress: dict[str, JobProgress] = {}
         self._picture = Picture(time_s, context.period_ns / 1e9)
-        self._now_ns = 0
+        self._now_ns = self._most_lost = 0
         self.on_context(context, time_s)
 
     @property
@@ -51,6 +51,11 @@ class Monitor:
     def isolated_count(self) -> int:
         """How many flows the last period saw in a congesting queue."""
         return len(self._picture.isolated)
+
+    def most_lost(self) -> int:
+        """Return a count of lost reports that never falls, though a late one lowers `lost`."""
+        self._most_lost = max(self._most_lost, self.collector.counts.lost)
+        return self._most_lost
 
     def on_context(self, context: Context, time_s: float) -> None:
         """Follow the controller. A lossy link raises its alert at once."""

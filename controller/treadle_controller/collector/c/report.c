@@ -8,6 +8,7 @@ enum { PROTOCOL_TCP = 6, PROTOCOL_UDP = 17, UDP_PORT_INT = 1021 };
 enum { TYPE_INNER_ONLY = 0, TYPE_INT = 1, INNER_ETHERNET = 3, INNER_IPV4 = 4, TO_THE_END = 0xFF };
 enum { REPORT_DROP = 0x0001, INT_DOMAIN = 0x5452, REPORT_STATUS_SAME_STACK = 1 };
 enum { INT_DOMAIN_LOAD = 0x8000, INT_KNOWN = 0xFF80, INT_TWO_WORDS = 0x0E00 };
+enum { SHIM_MD_AFTER_NEW_UDP = 1 << 2 | 2 }; /* type 1, NPT 2 */
 
 static const uint8_t DETOUR_MAC[] = {0x02, 0x54, 0x52, 0x4C, 0x00, 0x01};
 
@@ -54,7 +55,7 @@ bool read_group(struct bytes *rest, struct group *group) {
 /* Reads what follows INT's UDP header. */
 static bool read_stack(struct bytes *rest, struct report *report) {
     const uint8_t *shim = take(rest, 16), *data;
-    if (!shim || shim[1] < 3)
+    if (!shim || shim[0] >> 2 != SHIM_MD_AFTER_NEW_UDP || shim[1] < 3)
         return false;
     const uint8_t *header = shim + 4;
     struct stack *stack = &report->stack;
@@ -62,7 +63,8 @@ static bool read_stack(struct bytes *rest, struct report *report) {
     stack->bytes = 4 * (shim[1] - 3);
     stack->hop_bytes = 4 * (header[2] & 0x1F);
     stack->instructions = load(header + 4, 2);
-    stack->domain_instructions = load(header + 8, 2) & INT_DOMAIN_LOAD;
+    if (load(header + 6, 2) == INT_DOMAIN) /* another domain's bits mean something else */
+        stack->domain_instructions = load(header + 8, 2) & INT_DOMAIN_LOAD;
     stack->complete = !(header[0] & 0x06); /* E and M */
     uint32_t asked = bytes_for(stack->instructions & INT_KNOWN) + 8 * !!stack->domain_instructions;
     if (header[0] >> 4 != 2 || !asked || asked > stack->hop_bytes ||
