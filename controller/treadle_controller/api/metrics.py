@@ -10,15 +10,15 @@ from prometheus_client.registry import Collector
 from treadle_controller.live.collector import CollectorError
 from treadle_controller.live.service import Service
 
-_COLLECTOR_S = 5  # within Prometheus's own default of 10 s
+_COLLECTOR_S = 4  # twice that is within Prometheus's own default of 10 s
 
 
 async def all_metrics_text(service: Service) -> bytes:
     """Return the controller's metrics and, if it answers, the collector's."""
     collector, theirs = service.collector, b""
     with suppress(CollectorError):
-        theirs, counts = await collector.ask("metrics", timeout_s=_COLLECTOR_S)
-        collector.count, collector.malformed = counts.paths, counts.malformed
+        await collector.refresh(_COLLECTOR_S)
+        theirs = await collector.ask("metrics", timeout_s=_COLLECTOR_S)
     return metrics_text(service, collector_up=bool(theirs)) + theirs
 
 

@@ -27,7 +27,7 @@ from treadle_controller.collector.channel import Channel, Start, Targets
 from treadle_controller.collector.counters import SwitchCounters
 from treadle_controller.collector.metrics import metrics_text
 from treadle_controller.collector.monitor import Monitor
-from treadle_controller.collector.reports import Collector
+from treadle_controller.collector.reports import Collector, PacketPath
 from treadle_controller.collector.views import Alert, Baseline, FlowView, Picture, ReportCounts
 from treadle_controller.fabric import Switch
 from treadle_controller.live.connection import Connection, Target
@@ -78,7 +78,8 @@ class _Process:
             "progress": monitor.on_progress,
             "counts": lambda: monitor.collector.counts,
             "paths": monitor.paths_after,
-            "metrics": self._metrics,
+            "latest": self._latest,
+            "metrics": lambda: metrics_text(monitor),
             "picture": lambda *limits: _json(Picture, monitor.picture(*limits)),
             "flows": lambda *filters: _json(list[FlowView], monitor.flows(*filters)),
             "alerts": self._alerts,
@@ -102,8 +103,10 @@ class _Process:
         self._targets = self._targets if targets is None else targets
         self._follow_alerts()
 
-    def _metrics(self) -> tuple[bytes, ReportCounts]:
-        return metrics_text(self._monitor), self._monitor.collector.counts
+    def _latest(self, after: int | None) -> tuple[ReportCounts, list[PacketPath]]:
+        collector = self._monitor.collector
+        counts, paths = collector.counts, [] if after is None else collector.paths_after(after)
+        return counts, [path for path in paths if path.number <= counts.paths]
 
     def _alerts(self, active: bool) -> bytes:
         alerts = [each for each in self._monitor.alerts if each.cleared_s is None or not active]

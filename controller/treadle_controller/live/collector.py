@@ -9,6 +9,7 @@ import logging
 import os
 import socket
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import fields
@@ -18,7 +19,7 @@ from typing import Any
 
 from treadle_controller.collector.channel import Channel, Start, Targets
 from treadle_controller.collector.context import Context
-from treadle_controller.collector.reports import is_report
+from treadle_controller.collector.reports import PacketPath, is_report
 from treadle_controller.collector.views import Alert
 from treadle_controller.state import Listener
 from treadle_core.errors import TreadleError
@@ -31,7 +32,8 @@ SHORTEST_PERIOD_NS = 50_000_000
 
 _MODULE = "treadle_controller.collector.process"
 _NICENESS = 5
-_CONTEXT_S = 0.1
+_CONTEXT_S, _COUNTS_S = 0.1, 1
+_PATHS_KEPT = 4096
 _ANSWER_S = 30
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.2, 30
 _MAX_BACKLOG_BYTES = 1 << 20
@@ -65,13 +67,31 @@ class CollectorProcess:
         """Why the collector cannot answer."""
         self.pid: int | None = None
         self.count = self.malformed = 0
-        """Paths, and malformed reports, as of the last call for metrics."""
+        """Paths, and malformed reports, as of the last `refresh`."""
+        self._paths: deque[PacketPath] | None = None
         self._sources, self._memory = sources, memory
         self._relay: socket.socket | None = None
         self._channel: Channel | None = None
         self._settled = asyncio.Event()
         self._numbers = count(1)
         self._asked: dict[int, asyncio.Future[Any]] = {}
+
+    @property
+    def paths(self) -> deque[PacketPath]:
+        """The latest paths, up to `count`. They are fetched only once this has been asked for."""
+        if self._paths is None:
+            self._paths = deque(maxlen=_PATHS_KEPT)
+        return self._paths
+
+    async def refresh(self, timeout_s: float = _ANSWER_S) -> None:
+        """Bring `count`, `malformed` and `paths` up to date, as happens now and then anyway."""
+        after = None if self._paths is None else self.count
+        counts, paths = await self.ask("latest", after, timeout_s=timeout_s)
+        if after is None and self._paths is not None:
+            return  # they were asked for meanwhile, and the next answer will have them
+        if self._paths is not None:
+            self._paths.extend([path for path in paths if path.number > self.count])
+        self.count, self.malformed = counts.paths, counts.malformed
 
     def take(self, frame: bytes) -> bool:
         """Pass on `frame`, unread, if it is a report. Tell whether it was."""
@@ -158,7 +178,8 @@ class CollectorProcess:
                 if isinstance(greeting := await channel.receive(), TreadleError):
                     return str(greeting)
                 if greeting:
-                    undo.callback(asyncio.create_task(self._update(channel, context, look)).cancel)
+                    for work in self._update(channel, context, look), self._keep_fresh():
+                        undo.callback(asyncio.create_task(work).cancel)
                     await self._listen(channel, on_alerts)
             finally:
                 with suppress(ProcessLookupError):
@@ -167,7 +188,9 @@ class CollectorProcess:
         return f"it ended with status {status}"
 
     async def _listen(self, channel: Channel, on_alerts: Callable[[list[Alert]], object]) -> None:
-        self._channel, self.problem = channel, None
+        self._channel, self.problem, self.count = channel, None, 0
+        if self._paths:
+            self._paths.clear()  # a new collector numbers its paths afresh
         self._settled.set()
         try:
             while message := await channel.receive():
@@ -177,9 +200,15 @@ class CollectorProcess:
                 elif (asked := self._asked.get(number)) and not asked.done():
                     asked.set_result(answer)
         finally:
-            self._channel = None
+            self._channel, self.problem = None, "it has ended"
             for asked in (each for each in self._asked.values() if not each.done()):
                 asked.set_result(CollectorError("the collector ended before it answered"))
+
+    async def _keep_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_COUNTS_S if self._paths is None else _CONTEXT_S)
+            with suppress(CollectorError):
+                await self.refresh()
 
     async def _update(
         self, channel: Channel, told: Context, look: Callable[[], tuple[Context, Targets]]
