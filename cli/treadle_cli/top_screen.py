@@ -157,7 +157,7 @@ def _tables(topology: Topology, scene: Scene, rows: int) -> dict[str, Rows]:
 def _busiest(scene: Scene) -> list[int]:
     def weight(wire: int) -> tuple[bool, int, int]:
         is_broken = wire in scene.loss or (wire // 2 in scene.down and not wire % 2)
-        return is_broken, scene.queues.get(wire, (0, 0))[0], scene.load[wire]
+        return is_broken, scene.queues.get(wire, (0, 0))[0], round(scene.load[wire])
 
     wires = [wire for wire in range(len(scene.load)) if any(weight(wire))]
     return sorted(wires, key=weight, reverse=True)
@@ -179,8 +179,8 @@ def _link(topology: Topology, scene: Scene, wire: int) -> dict[str, Any]:
     loss = scene.loss.get(wire, 0)
     return {
         "link": topology.label(wire),
-        "load_percent": scene.load[wire],
-        "load_bps": scene.load[wire] * topology.rate_bps(wire) // 100,
+        "load_percent": round(scene.load[wire]),
+        "load_bps": round(scene.load[wire] * topology.rate_bps(wire) / 100),
         "depth": depth,
         "depth_unit": scene.queue_unit,
         "wait_ns": wait_ns,

@@ -78,9 +78,9 @@ def scene_of(topology: Topology, answers: Answers) -> Scene:
         for wire in _wires(topology, [queue.source]):
             depth, wait_ns = queues.get(wire, (0, 0))
             queues[wire] = Backlog(depth + queue.peak_depth, max(wait_ns, queue.latency_ns))
-    load = [0] * (2 * len(topology.links))
+    load: list[float] = [0] * (2 * len(topology.links))
     for wire, link in links.items():
-        load[wire] = min(100, round(100 * link.utilisation))
+        load[wire] = float(f"{min(100, 100 * link.utilisation):.3g}")
     health = {job.name: job for job in picture.jobs}
     scene = Scene(
         round(picture.time_s * 1000) * 10**6,

@@ -141,7 +141,7 @@ class Scene:
     """Since 1970 or, in a recording, since the run began."""
     topology: str
     """The digest of the topology whose wires these are."""
-    load: list[int]
+    load: list[int | float]
     queues: dict[int, Backlog] = field(default_factory=dict)
     queue_unit: Literal["bytes", "packets"] = "bytes"
     drops: dict[int, int] = field(default_factory=dict)
@@ -180,7 +180,7 @@ def pulse_of(topology: Topology, scene: Scene) -> Pulse:
     to_hosts = (2 * link + 1 for link in topology.endpoints.values())
     return Pulse(
         scene.time_ns,
-        sum(scene.load[wire] * topology.rate_bps(wire) for wire in to_hosts) // 100,
+        round(sum(scene.load[wire] * topology.rate_bps(wire) for wire in to_hosts) / 100),
         max((queue.depth for queue in scene.queues.values()), default=0),
         any(each.kind in ("alert", "down", "loss") for each in scene.findings),
     )

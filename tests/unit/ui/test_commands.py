@@ -82,6 +82,12 @@ def test_a_queue_for_which_nobody_competes_is_no_congestion(controller, flow, ut
     assert top()["links"][0]["depth"] == 200_000
 
 
+def test_a_rate_is_not_rounded_to_a_whole_percent_of_its_link(controller):
+    controller[0]["telemetry"].links[0].utilisation = 0.004
+    found = top()
+    assert found["delivered_bps"] == found["links"][0]["load_bps"] == 100_000
+
+
 def test_a_depth_in_packets_is_never_shown_as_bytes(controller):
     picture = controller[0]["telemetry"]
     picture.queues = [replace(picture.queues[0], unit="packets", peak_depth=40)]

@@ -103,7 +103,7 @@ function treeButtons({ trees }, selection) {
 }
 
 function wireCard(fabric, scene, wire, hop = {}) {
-  const load = scene.load[wire],
+  const load = Math.round(scene.load[wire]),
     [depth, wait] = scene.queues[wire] ?? [];
   const queue =
     depth && `${format.depth(depth, scene.queue_unit)} queued, ${format.duration(wait)}`;
