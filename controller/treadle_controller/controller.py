@@ -24,7 +24,7 @@ from treadle_controller.mechanisms.liveness import read_link_report, read_loss_r
 from treadle_controller.mechanisms.routing import Routing
 from treadle_controller.plan import Plan, plan, plan_part
 from treadle_controller.reachability import cut_off
-from treadle_controller.rollout import Known, Rollout, ranks_for, rollout
+from treadle_controller.rollout import Known, Rollout, ranks_for, rollout, steps_away
 from treadle_controller.schema import Schema
 from treadle_controller.state import Listener, Mechanism, State, Watch
 from treadle_controller.tofino.ports import read_port_news
@@ -225,10 +225,8 @@ class Controller:
         state, _ = self.preview(fabric)
         self._check_outage(state, "this fabric", allow_outage)
         old = self.state
-        staying = {link[:2] for link in fabric.links}
         kept = set(old.fabric.links)
-        leaving = {link for link in old.fabric.links if link[:2] not in staying}
-        writes = self._move(replace(old, down=old.down | leaving))
+        writes = [wave for step in steps_away(old, fabric) for wave in self._move(step)]
         writes += self._move(state, surviving(self.rosters, fabric))
         self.links.adopt(fabric, state.down - old.down, now_ns)
         self.losses.settings = fabric.spec.telemetry.loss

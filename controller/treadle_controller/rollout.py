@@ -1,14 +1,15 @@
 """The order in which switches get a change, so that no packet loops while it is half done."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 
-from treadle_controller.entries import Entry
+from treadle_controller.entries import Entry, TableEntry
 from treadle_controller.fabric import Fabric, Link
 from treadle_controller.fabric.tiers import Neighbours, hops_from
 from treadle_controller.plan import Plan
-from treadle_controller.reconcile import Batch, Difference, difference
+from treadle_controller.reconcile import Batch, Difference, Operation, Update, difference
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
 
@@ -27,7 +28,7 @@ Known = dict[tuple[int, ...], tuple[Difference, list[Entries]]]
 def rollout(
     schema: Schema, old: Plan, new: Plan, ranks: Mapping[str, int], known: Known | None = None
 ) -> Rollout:
-    """Return the writes from `old` to `new`: additions by rank, lowest first, then all removals.
+    """Return the writes from `old` to `new`: by rank, lowest first, and then what is unused goes.
 
     Twins share their tuples, and so their writes. `known` shares them between rollouts too.
     """
@@ -61,7 +62,20 @@ def _difference(schema: Schema, pairs: list[tuple[Entries, Entries]]) -> Differe
     wanted = [item for before, after in pairs if before is not after for item in after]
     kept = held.keys() & map(id, wanted)
     gone = [item for identity, item in held.items() if identity not in kept]
-    return difference(schema, gone, [item for item in wanted if id(item) not in kept])
+    make, remove = difference(schema, gone, [item for item in wanted if id(item) not in kept])
+    rerouting = tuple(filter(_reroutes, remove))
+    return Difference(make + rerouting, tuple(filterfalse(_reroutes, remove)))
+
+
+def only_tidies(wave: Wave) -> bool:
+    """Tell whether a wave is a rollout's last, which removes what no packet uses any more."""
+    first = next(iter(wave.values()))[0]
+    return first.operation is Operation.DELETE and not _reroutes(first)
+
+
+def _reroutes(removal: Update) -> bool:
+    """A route that goes leaves its traffic to a shorter prefix, so it must go in its turn."""
+    return isinstance(removal.entry, TableEntry) and removal.entry.table == "routes"
 
 
 def ranks_for(old: State, new: State) -> Mapping[str, int]:
@@ -73,6 +87,23 @@ def ranks_for(old: State, new: State) -> Mapping[str, int]:
     if lost := _places(new.down - old.down, new.drained - old.drained):
         return {name: -hops for name, hops in _hops(old, lost).items()}
     return _hops(new, _places(old.down - new.down, old.drained - new.drained))
+
+
+def steps_away(state: State, fabric: Fabric) -> Iterator[State]:
+    """Yield states that take out of use what `fabric` lacks, so that `ranks_for` can order each.
+
+    A step moves traffic off one switch or one link. The last has the links that carry no route.
+    """
+    switches, staying = state.fabric.switches, {link[:2] for link in fabric.links}
+    for name in switches:
+        if name not in fabric.switches and name not in state.drained:
+            yield (state := replace(state, drained=state.drained | {name}))
+    leaving = [link for link in state.fabric.links if link[:2] not in staying]
+    remaining = switches.keys() & fabric.switches.keys()
+    for link in leaving:
+        if link not in state.down and {link.a.node, link.b.node} <= remaining:
+            yield (state := replace(state, down=state.down | {link}))
+    yield replace(state, down=state.down.union(leaving))
 
 
 def _places(links: frozenset[Link], switches: frozenset[str]) -> frozenset[str]:

@@ -3,21 +3,23 @@
 import random
 from dataclasses import replace
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 
 import networkx as nx
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
 from treadle_controller.controller import Controller
 from treadle_controller.fabric import FabricSpec, build_fabric
+from treadle_controller.fabric.export import explicit_spec
 from treadle_controller.fabric.numbering import numbering_of
 from treadle_controller.mechanisms.liveness import LinkReport, event_frame, link_report_frame
 from treadle_controller.plan import plan
-from treadle_controller.reconcile import reconcile, to_protobuf
+from treadle_controller.prefixes import EVERYTHING
+from treadle_controller.reconcile import Operation, reconcile, to_protobuf
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
 from treadle_core.profiles import VIRTUAL
@@ -291,3 +293,82 @@ def test_applying_a_smaller_and_then_a_larger_fabric_loses_no_packet():
         used = {bench.walk(*bench.pairs()[0], flow)[0][1] for flow in range(60)}
         assert len(used) == spines
     assert bench.tables() == before
+
+
+def without(fabric, links, switches):
+    """Return `fabric` less some links and switches, or None if it would fall apart."""
+    graph = graph_of(State(fabric, VIRTUAL, frozenset(links), frozenset(switches)))
+    spec = explicit_spec(fabric)
+    kept = {
+        "switches": {name: each for name, each in spec.switches.items() if name in graph},
+        "links": tuple(
+            written
+            for written, link in zip(spec.links, fabric.links, strict=True)
+            if link not in links and not {link.a.node, link.b.node} & set(switches)
+        ),
+    }
+    spec = spec.model_copy(update=kept)
+    return build_fabric(spec, numbering_of(fabric)) if nx.is_connected(graph) else None
+
+
+@quick
+@given(fabrics, st.integers(0, 99))
+def test_applying_a_fabric_that_lacks_several_links_and_switches_loses_no_packet(fabric, seed):
+    bench = Bench(fabric, seed)
+    hostless = sorted(fabric.switches.keys() - {leaf.name for leaf in fabric.leaves})
+    smaller = without(fabric, bench.some(trunks(fabric), 3), bench.some(hostless, seed % 3))
+    assume(smaller)
+    pairs = bench.pairs()
+    for _ in bench.steps(bench.controller.apply(smaller, 0)):
+        assert all(bench.walk(*pair, seed % 4)[1] for pair in pairs)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_routes_that_give_way_to_a_default_do_so_in_their_turn(seed):
+    fabric = built({"generate": {"kind": "fat-tree", "leaves": 2, "hosts_per_leaf": 1}})
+    bench = Bench(fabric, seed)
+    ends = ("leaf4", "spine4"), ("spine1", "core1"), ("spine1", "core2")
+    smaller = without(fabric, [fabric.links_between(*each)[0] for each in ends], [])
+    pairs = bench.pairs()
+    for _ in bench.steps(bench.controller.apply(smaller, 0)):
+        assert all(bench.walk(*pair, flow)[1] for pair in pairs for flow in range(2))
+
+
+@quick
+@given(clos_fabrics(), st.integers(0, 99))
+def test_at_each_single_write_a_switch_sends_an_address_its_old_way_or_its_new_one(fabric, seed):
+    bench = Bench(fabric, seed)
+
+    def actions(routes):
+        return [
+            max(
+                ((to.length, way) for to, way in routes.items() if covers(to, host.ip)),
+                default=(0, None),
+            )[1]
+            for host in fabric.endpoints.values()
+        ]
+
+    def covers(prefix, ip):
+        return (int(ip) ^ prefix.value) >> 32 - prefix.length == 0
+
+    def routes_in(entries):
+        return {
+            dict(item.match).get("destination", EVERYTHING): item.params
+            for item in entries
+            if getattr(item, "table", "") == "routes"
+        }
+
+    links = bench.some(trunks(fabric), 3)
+    for up, link in product((False, True), links):
+        before = bench.controller.plan
+        writes = bench.react(bench.set_link(link, up=up))
+        for name in fabric.switches:
+            held = routes_in(before.entries(name))
+            old, new = actions(held), actions(routes_in(bench.controller.plan.entries(name)))
+            for update in (each for wave in writes for each in wave.get(name, ())):
+                for prefix, way in routes_in([update.entry]).items():
+                    held[prefix] = way
+                    if update.operation is Operation.DELETE:
+                        del held[prefix]
+                    now = zip(actions(held), old, new, strict=True)
+                    assert all(way in either for way, *either in now)

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from treadle_controller.live.agent import Agent
-from treadle_controller.reconcile import Operation
-from treadle_controller.rollout import Rollout
+from treadle_controller.rollout import Rollout, only_tidies
 
 # After this long the next wave goes anyway, and the late switch is no longer waited for.
 _PATIENCE_S = 0.5
@@ -52,7 +51,7 @@ class Dispatcher:
                 if awaited := [future for name, future in sent.items() if name not in self._late]:
                     await asyncio.wait(awaited, timeout=_PATIENCE_S)
                 self._late |= {name for name, future in sent.items() if not future.done()}
-                if next(iter(wave.values()))[0].operation is not Operation.DELETE:
+                if not only_tidies(wave):
                     made_ns = time.monotonic_ns()
             self._unfinished -= 1
             if not done.done():

@@ -96,10 +96,14 @@ def _entries(switch: Switch, exits: Exits, courses: tuple[Course, ...]) -> tuple
 
 @lru_cache(maxsize=1 << 12)
 def _flatten(table: tuple[tuple[Prefix, NextHops], ...]) -> tuple[Entry, ...]:
-    """Equal tables become one tuple, so that the writes between two are worked out once."""
+    """Equal tables become one tuple, so that the writes between two are worked out once.
+
+    A route comes before those that cover it. It is then added before they change and removed after,
+    so at each write an address has either its old group or its new one.
+    """
     groups = {group.id: group.buckets for _, group in table}
     buckets = chain.from_iterable(groups.values())
-    return (*buckets, *(route(to, group.id, len(group.buckets)) for to, group in table))
+    return (*buckets, *(route(to, group.id, len(group.buckets)) for to, group in table[::-1]))
 
 
 def _table(
