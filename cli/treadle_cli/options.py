@@ -25,6 +25,11 @@ def read_fabric(path: Path) -> "Fabric":
     from treadle_controller.fabric import load_fabric
 
     fabric = load_fabric(path)
-    for note in fabric.notes:
-        errors.print(f"{path}: {note}", style="yellow")
+    print_notes(fabric, str(path))
     return fabric
+
+
+def print_notes(fabric: "Fabric", source: str) -> None:
+    """Tell the user what an importer assumed or left out."""
+    for note in fabric.notes:
+        errors.print(f"{source}: {note}", style="yellow")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from treadle_cli.options import print_notes
 from treadle_cli.output import JsonFlag, console, print_json, print_table
 from treadle_core.errors import TreadleError
 
@@ -21,8 +22,10 @@ def place(
     from treadle_lab.sim.scenario import load_scenario
     from treadle_lab.sim.training.workloads import JobWorkload
 
+    loaded = load_scenario(scenario)
+    print_notes(loaded.fabric, f"{scenario}: fabric")
     jobs: dict[str, Any] = {}
-    for name, (job, site) in load_scenario(scenario).workloads.items():
+    for name, (job, site) in loaded.workloads.items():
         if isinstance(job, JobWorkload):
             ways, gpus = job.placements(site), job.gpus_per_server
             jobs[name] = {

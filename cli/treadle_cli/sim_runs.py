@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from treadle_cli.options import print_notes
 from treadle_cli.output import console, print_json, print_table
 from treadle_cli.progress import metered
 from treadle_core.documents import parse_document, read_document
@@ -17,7 +18,7 @@ from treadle_lab.sim.pcap import pcap_of
 from treadle_lab.sim.recorder import Recorder
 from treadle_lab.sim.results import Result, write_flows
 from treadle_lab.sim.run import Simulation
-from treadle_lab.sim.scenario import read_scenario
+from treadle_lab.sim.scenario import Scenario, read_scenario
 from treadle_lab.sim.sweep import Case, comparison_cases, run_cases, sweep_cases
 from treadle_lab.sim.trace import FlowTrace
 
@@ -68,6 +69,11 @@ class Request:
         varied = _assignments(vary, "--vary", "[{}]")
         self._run_many(comparison_cases(self._document, varied, self._fixed), workers)
 
+    def _read(self, changes: Mapping[str, Any]) -> Scenario:
+        scenario = read_scenario(self._document, changes, self._extensions)
+        print_notes(scenario.fabric, f"{self._document.path}: fabric")
+        return scenario
+
     def _run_one(
         self,
         changes: Mapping[str, Any],
@@ -75,7 +81,7 @@ class Request:
         flow: int | None,
         replay: Path | None,
     ) -> None:
-        scenario = read_scenario(self._document, changes, self._extensions)
+        scenario = self._read(changes)
         if flow and flow > len(scenario.schedule) and not scenario.has_more_flows:
             raise TreadleError(f"--trace {flow}: flows go from 1 to {len(scenario.schedule)}")
         with metered("building the network") as meter, ExitStack() as stack:
@@ -115,6 +121,7 @@ class Request:
             raise TreadleError(result.cause)
 
     def _run_many(self, cases: Sequence[Case], workers: int | None) -> None:
+        self._read(cases[0].changes)
         runs: list[tuple[Mapping[str, str], Result]] = []
         with metered(f"0 of {len(cases)} runs") as meter:
             results = run_cases(self._document, cases, self._extensions, workers)

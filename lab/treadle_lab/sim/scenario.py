@@ -13,8 +13,16 @@ import numpy as np
 from pydantic import AfterValidator, Field, create_model
 
 from treadle_controller.fabric import Fabric, FabricSpec, build_fabric, load_fabric
+from treadle_controller.fabric.export import to_yaml
 from treadle_controller.mechanisms.congestion import HPCC_WATCH
-from treadle_core.documents import Document, FieldError, Location, Section, read_document
+from treadle_core.documents import (
+    Document,
+    FieldError,
+    Location,
+    Section,
+    parse_document,
+    read_document,
+)
 from treadle_core.errors import TreadleError
 from treadle_core.wire.base import ETHERNET
 from treadle_core.wire.telemetry import INT_FIXED_BYTES, hop_layout
@@ -92,10 +100,10 @@ def read_scenario(
     """Like `load_scenario`, for a document that has been read."""
     extensions = extensions or Extensions()
     try:
-        document = _changed(document, changes or {})
+        document, notes = _changed(document, changes or {})
         fabric_is_named = isinstance(document.data, dict) and _names_a_file(document.data)
         file = document.validate(_file_model(tuple(extensions.workloads), fabric_is_named))
-        return _scenario(file, document.path, extensions)
+        return _scenario(file, document.path, extensions, notes)
     except TreadleError as error:
         located = document.locate(error) if isinstance(error, FieldError) else error
         changed = ", ".join(f"{key}={as_text(value)}" for key, value in (changes or {}).items())
@@ -128,13 +136,15 @@ def _file_model(workloads: tuple[type[Workload], ...], fabric_is_named: bool) ->
     )
 
 
-def _changed(document: Document, changes: Mapping[str, Any]) -> Document:
+def _changed(document: Document, changes: Mapping[str, Any]) -> tuple[Document, tuple[str, ...]]:
+    """Return the changed document, and the importer's notes if that took in a foreign fabric."""
+    notes: tuple[str, ...] = ()
     if not changes or not isinstance(document.data, dict):
-        return document
+        return document, notes
     data = _unaliased(document.data)
     for key, value in changes.items():
         if key.startswith("fabric.") and _names_a_file(data):
-            data["fabric"] = _unaliased(read_document(document.path.parent / data["fabric"]).data)
+            data["fabric"], notes = _fabric_keys(document.path.parent / data["fabric"])
         *parents, last = key.split(".")
         holder = data
         for step in parents:
@@ -143,7 +153,13 @@ def _changed(document: Document, changes: Mapping[str, Any]) -> Document:
                 holder[index] = {}
             holder = holder[index]
         holder[_index(holder, last, key)] = _unaliased(value)
-    return replace(document, data=data)
+    return replace(document, data=data), notes
+
+
+def _fabric_keys(path: Path) -> tuple[Any, tuple[str, ...]]:
+    fabric = load_fabric(path)
+    document = parse_document(to_yaml(fabric.spec), path) if fabric.notes else read_document(path)
+    return _unaliased(document.data), fabric.notes
 
 
 def _unaliased(value: Any) -> Any:
@@ -174,13 +190,14 @@ def _within(*place: str | int) -> Iterator[None]:
         raise FieldError(place, str(error)) from None
 
 
-def _scenario(file: Any, path: Path, extensions: Extensions) -> Scenario:
+def _scenario(file: Any, path: Path, extensions: Extensions, notes: tuple[str, ...]) -> Scenario:
     values = {name: getattr(file, name) for name in Setup.model_fields}
     values["name"] = file.name or path.stem
     setup, folder = Setup(**values), path.parent
     with _within("fabric"):
         named = isinstance(file.fabric, str)
         fabric = load_fabric(folder / file.fabric) if named else build_fabric(file.fabric)
+    fabric = replace(fabric, notes=notes) if notes else fabric
     _check(setup, fabric, extensions)
 
     workloads: dict[str, tuple[Workload, Site]] = {}

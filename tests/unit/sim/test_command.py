@@ -151,6 +151,25 @@ def test_compare_has_a_row_for_the_scenario_and_for_each_change(sim):
     ]
 
 
+def test_another_projects_fabric_can_be_varied_and_what_was_assumed_is_said(sim):
+    links = [["h1", "s1-p1"], ["h2", "s1-p2"]]
+    Path("star.json").write_text(
+        json.dumps(
+            {
+                "hosts": {"h1": {"commands": ["true"]}, "h2": {}},
+                "switches": {"s1": {"runtime_json": "s1.json"}},
+                "links": links,
+            }
+        )
+    )
+    Path("star.yaml").write_text("{fabric: star.json, traffic: [permutation: {size: 1 MB}]}")
+    command = "sim star.yaml --sweep fabric.link.rate=100G,25G --workers 1 --json"
+    done = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    fast, slow = (run["duration_ns"] for run in json.loads(done.stdout)["runs"])
+    assert slow / fast == pytest.approx(4, rel=0.1)
+    assert "star.yaml: fabric: ignored" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
