@@ -38,7 +38,7 @@ class Request:
         as_json: bool,
     ) -> None:
         self._document = read_document(scenario)
-        self._fixed = _assignments(settings, "--set", "{}")
+        self._fixed = dict(_assignments(settings, "--set", "{}"))
         self._fixed |= {} if seed is None else {"seed": seed}
         self._extensions = load_extensions(program, plugins)
         self._report, self._csv, self._as_json = report, csv, as_json
@@ -55,7 +55,10 @@ class Request:
         replay: Path | None = None,
     ) -> None:
         """Run the scenario once, or once for each case of its sweep."""
-        cases = sweep_cases(self._document, _assignments(sweep, "--sweep", "[{}]"), self._fixed)
+        swept = _lists(sweep, "--sweep")
+        if both := [key for key in swept if key in self._fixed]:
+            raise TreadleError(f"{both[0]} is both set and swept: keep one")
+        cases = sweep_cases(self._document, swept, self._fixed)
         if len(cases) == 1:
             self._run_one(cases[0].changes, pcaps, trace, replay and self._claim(replay))
         elif pcaps or trace or replay:
@@ -66,7 +69,7 @@ class Request:
 
     def compare(self, vary: Sequence[str], workers: int | None) -> None:
         """Run the scenario, and each change to it."""
-        varied = _assignments(vary, "--vary", "[{}]")
+        varied = _lists(vary, "--vary")
         self._run_many(comparison_cases(self._document, varied, self._fixed), workers)
 
     def _read(self, changes: Mapping[str, Any]) -> Scenario:
@@ -179,15 +182,21 @@ def _writing(path: Path, mode: str) -> Iterator[IO[Any]]:
         raise TreadleError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _assignments(texts: Iterable[str], option: str, form: str) -> dict[str, Any]:
-    found = {}
+def _assignments(texts: Iterable[str], option: str, form: str) -> Iterator[tuple[str, Any]]:
     for text in texts:
         key, _, value = text.partition("=")
         if not key.strip() or not value.strip():
             raise TreadleError(
                 f"{option} takes KEY=VALUE, such as nic.algorithm=hpcc, not {text!r}"
             )
-        found[key.strip()] = parse_document(form.format(value), Path(f"{option} {key}")).data
+        yield key.strip(), parse_document(form.format(value), Path(f"{option} {key}")).data
+
+
+def _lists(texts: Iterable[str], option: str) -> dict[str, list[Any]]:
+    """A key that comes again adds its values."""
+    found: dict[str, list[Any]] = {}
+    for key, values in _assignments(texts, option, "[{}]"):
+        found.setdefault(key, []).extend(values)
     return found
 
 

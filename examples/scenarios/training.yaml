@@ -3,9 +3,12 @@
 #   treadle sim compare examples/scenarios/training.yaml --report training.html
 #
 # The study is of 1,024 GPUs: 128 servers on 16 leaves and 8 spines. As written, this file runs half
-# of the servers at 1/50 of the bytes and of the compute time. For the full size, add:
+# of the servers at 1/50 of the bytes and of the compute time. To run it at full size:
 #
-#   --set fabric.generate.leaves=16 --set traffic.0.training.scale=1
+#   treadle sim examples/scenarios/training.yaml \
+#       --set fabric.generate.leaves=16 --set traffic.0.training.scale=1
+#
+# To compare at that size, edit `leaves` and `scale` here, and double the leaves of the three rails.
 version: 1
 name: training-70b
 

@@ -88,6 +88,7 @@ def load_scenario(
     """Read a scenario file, or raise an error that gives the line and a likely fix.
 
     `changes` replaces values by dotted key, such as `nic.algorithm` or `traffic.0.incast.size`.
+    A whole section is replaced before any key within it.
     """
     return read_scenario(read_document(path), changes, extensions)
 
@@ -142,7 +143,7 @@ def _changed(document: Document, changes: Mapping[str, Any]) -> tuple[Document, 
     if not changes or not isinstance(document.data, dict):
         return document, notes
     data = _unaliased(document.data)
-    for key, value in changes.items():
+    for key, value in sorted(changes.items(), key=lambda change: change[0].count(".")):
         if key.startswith("fabric.") and _names_a_file(data):
             data["fabric"], notes = _fabric_keys(document.path.parent / data["fabric"])
         *parents, last = key.split(".")

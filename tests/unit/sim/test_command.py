@@ -141,7 +141,8 @@ def test_a_sweep_on_several_cores_gives_what_single_runs_give(sim):
 
 
 def test_compare_has_a_row_for_the_scenario_and_for_each_change(sim):
-    shown = sim("compare", "scenario.yaml", "--vary", "fabric.link.rate=50G", "--vary", "seed=2,3")
+    seeds = "--vary", "seed=2", "--vary", "seed=3"
+    shown = sim("compare", "scenario.yaml", "--vary", "fabric.link.rate=50G", *seeds)
     rows = shown.partition("\npoisson\n")[2].splitlines()[1:]
     assert [row.split()[:2] for row in rows] == [
         ["as", "written"],
@@ -179,6 +180,7 @@ def test_another_projects_fabric_can_be_varied_and_what_was_assumed_is_said(sim)
         (["--trace", "9999"], "flows go from 1 to"),
         (["--trace", "1", "--sweep", "seed=1,2"], "need a single run"),
         (["--set", "seed"], "takes KEY=VALUE"),
+        (["--seed", "3", "--sweep", "seed=1,2"], "seed is both set and swept"),
         (["--sweep", "nic.payload=1000,3"], r"nic.payload: .*\(with nic.payload=3\)"),
         (["--plugin", "scenario.yaml"], "is not a Python file"),
         (["--program", "none.json"], "cannot read none"),

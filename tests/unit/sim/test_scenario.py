@@ -118,3 +118,9 @@ def test_a_change_to_a_place_that_cannot_exist_is_refused():
         scenario(f"{FABRIC}\n{PAIR}", {"traffic.3.flows": "x"})
     with pytest.raises(TreadleError, match="did you mean 'algorithm'"):
         scenario(f"{FABRIC}\n{PAIR}", {"nic.algoritm": "hpcc"})
+
+
+def test_a_change_to_one_key_outlasts_a_change_to_its_whole_section():
+    changes = {"nic.payload": "512", "nic": {"algorithm": "swift"}}
+    nic = scenario(f"{FABRIC}\n{PAIR}", changes).setup.nic
+    assert (nic.payload, nic.algorithm) == (512, "swift")
