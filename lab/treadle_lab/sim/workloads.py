@@ -73,12 +73,16 @@ class Site:
         if text == "all":
             return names
         if switch := self.fabric.switches.get(text):
+            if switch.tier > 1:
+                raise FieldError(location, f"{text} has no hosts: name a leaf")
             return [port.endpoint.name for port in switch.ports if port.endpoint]
         if ends := re.fullmatch(r"(.+?)\s*\.\.\s*(.+)", text):
-            first, last = (names.index(self.endpoint(end, location)) for end in ends.groups())
-            if last < first:
+            first, last = (self.endpoint(end, location) for end in ends.groups())
+            if names.index(last) < names.index(first):
                 raise FieldError(location, f"{text} runs backwards: swap its ends")
-            return names[first : last + 1]
+            if ends[2] in self.fabric.hosts:
+                last = self.fabric.hosts[ends[2]][-1].name
+            return names[names.index(first) : names.index(last) + 1]
         return [self.endpoint(text, location)]
 
 

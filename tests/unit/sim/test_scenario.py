@@ -29,6 +29,11 @@ def test_hosts_can_be_named_by_range_by_leaf_and_by_address():
     assert {flow.source for flow in flows} == {"h2", "h3", "h5", "h13", "h14", "h15", "h16"}
 
 
+def test_a_range_of_hosts_has_every_rail_of_its_last():
+    flows = flows_of("permutation: {size: 1, hosts: h1..h2}", **{"fabric.generate.rails": "2"})
+    assert {flow.source for flow in flows} == {"h1", "h1.1", "h2", "h2.1"}
+
+
 def test_a_permutation_has_each_host_send_once_and_receive_once():
     flows = flows_of("permutation: {size: 1 MB}")
     assert len({f.source for f in flows}) == len({f.destination for f in flows}) == len(flows) == 16
@@ -88,6 +93,7 @@ PAIR = "traffic: [flows: [{from: h1, to: h2, size: 1}]]"
         ("traffic: [incast: {size: 1, senders: 2, repeat: 2}]", "time between rounds"),
         ("traffic: [permutation: {size: 0}]", "size: expected greater than or equal to 1"),
         ("traffic: [permutation: {size: 1, hosts: h4..h2}]", "runs backwards"),
+        ("traffic: [permutation: {size: 1, hosts: [leaf1, spine1]}]", "spine1 has no hosts"),
         ("traffic: [permutation: {size: 1}, permutation: {size: 2}]", "give this one a `name`"),
         ("traffic:\n- flows:\n  - {from: h1, to: h99, size: 1}", ":4: .*no host is named 'h99'"),
         ("traffic: [flows: [{from: h1, to: h1, size: 1}]]", "cannot send to itself"),

@@ -212,6 +212,13 @@ def test_a_job_that_cannot_fit_is_refused_with_the_reason(settings, complaint):
         scenario(text(4, f"training: {{parameters: 1B, compute: 1 ms, {settings}}}"))
 
 
+@pytest.mark.parametrize(("written", "count"), [("7b", 7e9), ("1.5 T", 1.5e12), ("500k", 5e5)])
+def test_a_models_size_reads_as_people_write_it(written, count):
+    job = f"training: {{parameters: {written}, compute: 1 ms}}"
+    ((found, _),) = scenario(text(2, job)).workloads.values()
+    assert found.parameters == count
+
+
 def test_partitioning_fills_each_leaf_exactly_and_beats_the_other_placements():
     shown = CliRunner().invoke(app, ["place", str(EXAMPLES / "experts.yaml"), "--json"]).stdout
     job = json.loads(shown)["moe"]

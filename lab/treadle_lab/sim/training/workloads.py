@@ -35,9 +35,9 @@ _Bytes = Annotated[SizeBytes, Field(le=10**13)]
 
 
 def _number(value: object) -> object:
-    """Read `70B` and `350M` as model sizes are written."""
+    """Read `70B`, `7b` and `350M` as model sizes are written."""
     text = str(value).strip()
-    exponent = {"M": "e6", "B": "e9", "T": "e12"}.get(text[-1:])
+    exponent = {"K": "e3", "M": "e6", "B": "e9", "T": "e12"}.get(text[-1:].upper())
     return text[:-1].strip() + exponent if exponent else value
 
 
