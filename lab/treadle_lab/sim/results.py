@@ -28,7 +28,7 @@ class Ending(StrEnum):
     LIMIT = "limit"
     """The scenario's own `limit` came first."""
     FAILED = "failed"
-    """NICs gave up on some flows."""
+    """NICs gave up on some flows, or a job on an all-reduce or a multicast."""
     STALLED = "stalled"
     DEADLOCK = "deadlock"
 

@@ -16,7 +16,7 @@ from treadle_lab.sim.results import Ending, Result, WireResult
 from treadle_lab.sim.scenario import Scenario
 from treadle_lab.sim.series import Sampler
 from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES, MAX_TIME_NS
-from treadle_lab.sim.traffic import Traffic
+from treadle_lab.sim.traffic import GaveUpError, Traffic
 from treadle_lab.sim.watchdog import DeadlockError
 from treadle_lab.sim.wires import Counters
 
@@ -75,6 +75,8 @@ class Simulation:
             return self._result(Ending.DEADLOCK, str(error))
         except StalledError as error:
             return self._result(Ending.STALLED, str(error))
+        except GaveUpError as error:
+            return self._result(Ending.FAILED, f"{error}; {self._losses()}")
         if failed := [flow.number for flow in traffic.flows if flow.failed]:
             problem = f"NICs ran out of retries for {self._name_flows(failed)}"
             return self._result(Ending.FAILED, f"{problem}; {self._losses()}")
@@ -82,6 +84,8 @@ class Simulation:
             return self._result(
                 Ending.LIMIT, f"the limit came with {len(traffic.open):,} flows open"
             )
+        if not traffic.flows and not traffic.job_reports:
+            return self._result(Ending.COMPLETE, "no flow was drawn: raise `duration` or `load`")
         return self._result(Ending.COMPLETE, "every flow completed")
 
     @property

@@ -20,6 +20,10 @@ from treadle_lab.sim.workloads import Flow
 _SOURCE_PORTS = 0x10000 - FIRST_SOURCE_PORT
 
 
+class GaveUpError(TreadleError):
+    """A host's own protocol has given up, which ends the run as failed."""
+
+
 @dataclass(slots=True)
 class FlowResult:
     """What became of a flow. The fields are the columns of the CSV."""

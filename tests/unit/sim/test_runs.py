@@ -111,3 +111,8 @@ def test_workers_are_other_processes_and_results_keep_their_order():
 def test_a_worker_that_dies_is_reported():
     with pytest.raises(TreadleError, match="a worker was killed"):
         list(on_every_core(os._exit, [1, 1], workers=2))
+
+
+def test_a_run_that_draws_no_flow_says_so():
+    traffic = "traffic: [poisson: {sizes: websearch, load: 1%, duration: 1 ns}]"
+    assert run(f"{{fabric: {{generate: {{}}}}, {traffic}}}").cause.startswith("no flow was drawn")

@@ -196,6 +196,16 @@ def test_a_job_that_loses_a_connection_ends_and_reports_no_times():
     assert "iteration_ns" not in result.jobs["collective"]
 
 
+@pytest.mark.parametrize("exchange", ["all_reduce: in-network", "distribute: true"])
+def test_a_job_whose_hosts_give_up_ends_as_failed_with_its_results(exchange):
+    job = f"training: {{name: llm, parameters: 1M, compute: 10 us, {exchange}}}"
+    faults = [{"link": ["h2", "leaf1"], "silent": True}]
+    result = run(text(2, job), {"faults": faults, "fabric.controller.probe_period": "10 ms"})
+    assert (result.ending, result.jobs["llm"]["finished"]) == (Ending.FAILED, False)
+    assert result.cause.startswith("llm gave up on h")
+    assert "lost on" in result.cause
+
+
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [

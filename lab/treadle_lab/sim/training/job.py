@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from treadle_controller.fabric import Fabric
-from treadle_lab.sim.traffic import Traffic
+from treadle_core.errors import TreadleError
+from treadle_lab.sim.traffic import GaveUpError, Traffic
 from treadle_lab.sim.training.layout import Group, Layout
 from treadle_lab.sim.training.transports import Steps, Transports, spawn
 
@@ -40,7 +41,7 @@ class RunningJob:
         channels: int,
         random: np.random.Generator,
     ) -> None:
-        self.layout, self.random = layout, random
+        self.layout, self.random, self._name = layout, random, name
         self.net = Transports(traffic, name, nics_of(traffic.network.fabric, hosts), channels)
         self._traffic, self._clock, self._hosts = traffic, traffic.network.clock, hosts
         self._accounts = [_Account() for _ in hosts]
@@ -52,7 +53,12 @@ class RunningJob:
         """Start `program` on every server at a time."""
 
         def whole(server: int) -> Steps:
-            yield from program(server)
+            try:
+                yield from program(server)
+            except TreadleError as error:
+                raise GaveUpError(
+                    f"{self._name} gave up on {self._hosts[server]}: {error}"
+                ) from None
             self._accounts[server].ended_ns = self._clock.now_ns
             self._traffic.waiting -= 1
 
