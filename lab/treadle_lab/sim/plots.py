@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from textwrap import fill
 from typing import Any
 
 import matplotlib as mpl
@@ -37,6 +38,7 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
 }
 _MAX_BINS, _FLOWS_A_BIN = 20, 30
+_LABEL_LETTERS = 32
 
 
 def run_plots(result: Result) -> list[str]:
@@ -111,7 +113,9 @@ def bar_plot(
 ) -> str:
     """Plot a bar for each label, stacked from `parts`."""
     plots: list[str] = []
-    with _plot(plots, title, height=1.2 + 0.25 * len(labels)) as axes:
+    labels = [fill(label, _LABEL_LETTERS) for label in labels]
+    lines = 1 + max(label.count("\n") for label in labels)
+    with _plot(plots, title, height=1.2 + (0.1 + 0.15 * lines) * len(labels)) as axes:
         left = np.zeros(len(labels))
         for name, values in parts.items():
             axes.barh(range(len(labels)), values, left=left, label=name if len(parts) > 1 else None)
@@ -119,7 +123,8 @@ def bar_plot(
         axes.set_yticks(range(len(labels)), labels)
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
-        axes.locator_params(axis="x", nbins=5)
+        axes.set_xlim(0, None if left.any() else 1)
+        axes.locator_params(axis="x", nbins=4, integer=bool((left == left.round()).all()))
         axes.xaxis.set_major_formatter(_formatter(show))
     return plots[0]
 

@@ -1,6 +1,7 @@
 """How runs end, what faults do to them, and sweeps."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.unit.sim.scenarios import run
 from treadle_core.documents import parse_document
 from treadle_core.errors import TreadleError
+from treadle_lab.sim.plots import bar_plot
 from treadle_lab.sim.results import Ending
 from treadle_lab.sim.sweep import comparison_cases, on_every_core, sweep_cases
 
@@ -116,3 +118,9 @@ def test_a_worker_that_dies_is_reported():
 def test_a_run_that_draws_no_flow_says_so():
     traffic = "traffic: [poisson: {sizes: websearch, load: 1%, duration: 1 ns}]"
     assert run(f"{{fabric: {{generate: {{}}}}, {traffic}}}").cause.startswith("no flow was drawn")
+
+
+@pytest.mark.parametrize(("counts", "ticks"), [([0, 0], ["0", "1"]), ([0, 2], ["0", "1", "2"])])
+def test_a_plot_of_small_counts_has_whole_ticks_from_zero(counts, ticks):
+    svg = bar_plot("Pauses", ["a", "b"], {"": counts}, "{:,.0f}".format)
+    assert re.findall(r">(-?\d+)</text>", svg) == ticks
