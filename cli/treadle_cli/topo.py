@@ -21,6 +21,7 @@ app = typer.Typer(
 _Output = Annotated[Path | None, typer.Option("--output", "-o", help="The default is stdout.")]
 _Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 _Count = int | None
+_KINDS = "leaf-spine", "fat-tree", "multi-rail", "single", "back-to-back"
 
 
 @app.command()
@@ -54,11 +55,16 @@ def new(
 
     from treadle_controller.fabric import FabricSpec, build_fabric
     from treadle_controller.fabric.export import explicit_spec, to_yaml
-    from treadle_core.documents import FieldError, faults_in
+    from treadle_core.documents import FieldError, faults_in, suggestion
 
+    if kind not in _KINDS:
+        raise TreadleError(f"no kind of fabric is named {kind!r}{suggestion(kind, _KINDS)}")
     if k is not None and (kind != "fat-tree" or k < 2 or k % 2):
         raise TreadleError("-k takes an even number, and goes with fat-tree")
     half = k and k // 2
+    if kind == "multi-rail":
+        rails = 2 if rails is None else rails
+        leaves = 2 * max(rails, 1) if leaves is None else leaves
     shape = {
         "kind": "leaf-spine" if kind == "multi-rail" else kind,
         "hosts_per_leaf": half if hosts_per_leaf is None else hosts_per_leaf,
@@ -67,7 +73,7 @@ def new(
         "pods": k if pods is None else pods,
         "cores_per_spine": half if cores_per_spine is None else cores_per_spine,
         "parallel_links": parallel_links,
-        "rails": 2 if rails is None and kind == "multi-rail" else rails,
+        "rails": rails,
         "uplink_rate": uplink_rate,
         "oversubscription": oversubscription,
     }
@@ -88,7 +94,9 @@ def new(
 @app.command()
 def check(
     file: FabricFile,
-    switch: Annotated[str, typer.Option(help="Whose limits: embedded or bmv2.")] = "embedded",
+    switch: Annotated[
+        str, typer.Option(help="Whose limits: embedded, bmv2 or a Tofino profile.")
+    ] = "embedded",
     as_json: JsonFlag = False,
 ) -> None:
     """Check a fabric file, and report its capacity, weak points and table use.
@@ -125,6 +133,8 @@ def draw(file: FabricFile, output: _Output = None) -> None:
     """
     from treadle_controller.fabric.draw import draw as to_svg
 
+    if output and output.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf"):
+        raise TreadleError(f"the drawing is SVG: write it to {output.with_suffix('.svg')}")
     _write(to_svg(read_fabric(file)), output, force=bool(output and output.suffix == ".svg"))
 
 
@@ -149,6 +159,7 @@ def _print_findings(found: "Findings") -> None:
     from treadle_core.units import format_rate
 
     tiers = " + ".join(map(str, found.tiers.values()))
+    tiers += " switches by tier" if found.tiers.keys() - {1} else " switch" + "es" * (tiers != "1")
     ratios = ", ".join(
         f"{ratio:.3g}:1 at tier {tier}" for tier, ratio in found.oversubscription.items()
     )
@@ -158,7 +169,7 @@ def _print_findings(found: "Findings") -> None:
         weak = [*weak, f"the one leaf of each of {found.single_homed_hosts:,} hosts"]
     ring = " > ".join([*found.pfc_cycle, *found.pfc_cycle[:1]])
     lines = {
-        found.name: f"{found.hosts:,} hosts, {tiers} switches by tier, {found.links:,} links",
+        found.name: f"{found.hosts:,} hosts, {tiers}, {found.links:,} links",
         "oversubscription": ratios or "none, with one switch",
         "bisection": format_rate(found.bisection_bps),
         "single failures": ", ".join(weak) or "none",

@@ -140,6 +140,7 @@ def test_a_fault_in_a_foreign_file_is_placed_in_that_file(file, text, message):
         ("fat-tree -k 4", 16, 20, 48, {"1": 1, "2": 1}, 800),
         ("fat-tree -k 4 --cores-per-spine 1", 16, 18, 40, {"1": 1, "2": 2}, 400),
         ("multi-rail", 4, 6, 16, {"1": 1}, 400),
+        ("multi-rail --rails 3", 4, 8, 24, {"1": 1}, 600),
         ("single --hosts-per-leaf 6", 6, 1, 6, {}, 300),
         ("back-to-back", 4, 2, 5, {"1": 2}, 100),
     ],
@@ -185,6 +186,13 @@ def test_new_never_overwrites_a_file(file):
     with pytest.raises(TreadleError, match="exists"):
         treadle("topo", "new", "-o", path)
     assert path.read_text() == "precious"
+
+
+def test_a_wrong_kind_of_fabric_or_of_picture_is_refused_with_the_right_one(tmp_path):
+    with pytest.raises(TreadleError, match="did you mean 'multi-rail'"):
+        treadle("topo", "new", "multirail")
+    with pytest.raises(TreadleError, match=r"write it to .*fabric\.svg"):
+        treadle("topo", "draw", TOPOLOGIES / "single.yaml", "-o", tmp_path / "fabric.png")
 
 
 def test_a_drawing_has_every_node_and_cable_and_keeps_the_name_as_text(file):
