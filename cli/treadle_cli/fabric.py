@@ -160,6 +160,7 @@ def apply(
         ("-", "removed", "red"),
         ("+", "added", "green"),
         ("~", "renumbered", ""),
+        ("~", "settings", ""),
     ):
         for part in found[key]:
             console.print(f"{sign} {part}", style=style)

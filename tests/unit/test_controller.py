@@ -8,6 +8,7 @@ import pytest
 from treadle_controller.controller import Controller, OutageError
 from treadle_controller.entries import Masked, entry
 from treadle_controller.fabric import End, build_fabric, leaf_spine
+from treadle_controller.fabric.export import changed_settings
 from treadle_controller.fabric.numbering import numbering_of
 from treadle_controller.jobs import Application, NotFoundError
 from treadle_controller.lldp import lldp_frame
@@ -203,3 +204,12 @@ def test_a_second_controller_or_a_foreign_file_is_refused(tmp_path):
     with pytest.raises(StoreError, match="not a database"):
         restored(tmp_path / "notes.txt")
     assert (tmp_path / "notes.txt").read_text().startswith("not a database")
+
+
+def test_the_difference_between_two_fabrics_names_each_changed_setting():
+    new = leaf_spine(spines=3, mtu=4200, congestion={"mode": "ecn", "flowlet_gap": "50us"})
+    assert changed_settings(FABRIC.spec, new) == [
+        "mtu: 1500 to 4200",
+        "congestion.mode: ici to ecn",
+        "congestion.flowlet_gap: not set to 50 us",
+    ]

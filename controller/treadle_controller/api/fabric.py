@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fastapi import APIRouter
 
 from treadle_controller.api.access import Running
 from treadle_controller.fabric import Fabric, FabricSpec, build_fabric
+from treadle_controller.fabric.export import changed_settings
 from treadle_controller.fabric.numbering import numbering_of
 from treadle_controller.live.timing import Reaction
 from treadle_controller.reachability import cut_off
@@ -81,6 +82,7 @@ class Changes:
     renumbered: list[str]
     cut_off: list[str]
     updates: dict[str, int]
+    settings: list[str] = field(default_factory=list)
 
 
 @router.get("/status")
@@ -163,6 +165,7 @@ async def apply(
         ],
         cut_off=cut_off(old, state),
         updates=dict(updates),
+        settings=changed_settings(old.fabric.spec, spec),
     )
 
 

@@ -1,6 +1,7 @@
 """From the model back to a fabric file's contents."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -66,6 +67,22 @@ def to_yaml(spec: FabricSpec) -> str:
         lines = (_dump(link if len(link) > 1 else link["ends"], flow=True) for link in links)
         text += "links:\n" + "".join(f"  - {line}" for line in lines)
     return text
+
+
+def changed_settings(old: FabricSpec, new: FabricSpec) -> list[str]:
+    """Name each value that differs, but for the switches, hosts and links."""
+    parts = {"version", "link", "generate", "switches", "hosts", "links"}
+    dumps = (spec.model_dump(mode="json", exclude=parts, context=WITH_UNITS) for spec in (old, new))
+    return list(_differences("", *dumps))
+
+
+def _differences(key: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(f"{key}.{name}".lstrip("."), old.get(name), new.get(name))
+    elif old != new:
+        was, now = ("not set" if value is None else value for value in (old, new))
+        yield f"{key}: {was} to {now}"
 
 
 def _dump(data: Any, flow: bool | None = None) -> str:
