@@ -168,9 +168,13 @@ def test_an_incast_that_slows_a_job_is_limited_for_a_time(lab, target):
 
 @pytest.mark.slow
 def test_a_lossy_link_is_named_and_routed_around_then_taken_back(lab):
-    with running(lab, "datagrams", [("h1", (ip(lab, "h4"), 6002, 500, 100))]):
+    def spine_taken():
         [path] = lab.client.request("POST", "traces", source="h1", destination="h4")
-        spine = path["hops"][1]["switch"]
+        return path["hops"][1]["switch"] if path["complete"] else None
+
+    with running(lab, "datagrams", [("h1", (ip(lab, "h4"), 6002, 500, 100))]), ExitStack() as undo:
+        spine = eventually(spine_taken)
+        undo.callback(lab.set_loss, "leaf1", spine, 0)
         lab.set_loss("leaf1", spine, 20)
         [ends] = eventually(
             lambda: [
@@ -181,9 +185,8 @@ def test_a_lossy_link_is_named_and_routed_around_then_taken_back(lab):
         )
         assert ends[1].startswith(spine)
         assert "silently loses" in lab.client.get("status")["links_down"][0]["problem"]
-        [path] = lab.client.request("POST", "traces", source="h1", destination="h4")
-        assert path["hops"][1]["switch"] != spine
-        lab.set_loss("leaf1", spine, 0)
+        # A sampled packet may still be on its way along the old path.
+        eventually(lambda: spine_taken() not in (spine, None))
     eventually(lambda: not lab.client.get("status")["links_down"], 120)
     eventually(lambda: not alerts(lab, "lossy_link"))
 
