@@ -91,7 +91,7 @@ Table = Mapping[Setup, Mapping[str, Estimate]]
 
 def run(*, quick: bool, seeds: int = 5, on_progress: OnProgress = lambda *_: None) -> Result:
     """Run every case in every setup, with seeds from 1. `quick` takes one case and one seed."""
-    cases, seeds = (FAN_INS[1:2], 1) if quick else (CASES, seeds)
+    cases, seeds = (FAN_INS[-1:], 1) if quick else (CASES, seeds)
     runs = list(product(cases, SETUPS, range(1, seeds + 1)))
     samples: dict[tuple[str, Setup], list[dict[str, float]]] = {}
     outcomes = zip(runs, on_every_core(lambda each: measure(*each), runs), strict=True)
