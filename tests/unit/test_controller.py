@@ -213,3 +213,12 @@ def test_the_difference_between_two_fabrics_names_each_changed_setting():
         "congestion.mode: ici to ecn",
         "congestion.flowlet_gap: not set to 50 us",
     ]
+
+
+def test_a_switch_that_returns_to_service_cuts_nobody_off():
+    controller = Controller(State(build_fabric(leaf_spine(1, 3, 1)), EMBEDDED), SCHEMA)
+    [uplink] = controller.state.fabric.links_between("leaf1", "spine1")
+    report(controller, 0, uplink.a, no_carrier=1)
+    controller.drain("spine1", allow_outage=True)
+    controller.drain("spine1", undo=True)  # h2 and h3 now outnumber h1, which loses nothing
+    assert not controller.state.drained
