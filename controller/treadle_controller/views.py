@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from ipaddress import IPv4Address
 
 from treadle_controller.entries import (
@@ -17,7 +18,8 @@ from treadle_controller.entries import (
 )
 from treadle_controller.fabric import Fabric, Switch
 from treadle_controller.prefixes import EVERYTHING, prefixes_of
-from treadle_core.wire.base import Role, format_mac
+from treadle_core.wire.base import Queue, Role, format_mac
+from treadle_core.wire.congestion import Trend
 
 _HASH_BITS = 32
 
@@ -127,13 +129,15 @@ def _show(fabric: Fabric, switch: Switch, table: str, field: str, value: Match) 
         return _port(switch, value) if value else "none"
     if field == "mac":
         return format_mac(value)
-    if field == "role" and value in set(Role):
-        return Role(value).name.lower()
+    if (names := _NAMES.get(field)) and value in set(names):
+        return names(value).name.lower()
     if field == "node" and value in fabric.switch_by_id:
         return fabric.switch_by_id[value].name
     if field == "endpoint" and value in fabric.endpoint_by_id:
         return fabric.endpoint_by_id[value].name
-    return str(value) if value < 1 << 20 else hex(value)
+    is_time = field.endswith(("_time", "period"))
+    return str(value) if value < 1 << 20 or is_time else hex(value)
 
 
 _TABLES_WITH_ADDRESSES = ("routes", "watchlist", "reporting")
+_NAMES: dict[str, type[IntEnum]] = {"role": Role, "queue": Queue, "trend": Trend}

@@ -18,6 +18,7 @@ from treadle_controller.schema import Schema
 from treadle_controller.state import State
 from treadle_controller.store import StoreError, sqlite
 from treadle_controller.store.snapshot import Snapshots
+from treadle_controller.views import row_views
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import EMBEDDED
 from treadle_core.program import treadle_program
@@ -222,3 +223,9 @@ def test_a_switch_that_returns_to_service_cuts_nobody_off():
     controller.drain("spine1", allow_outage=True)
     controller.drain("spine1", undo=True)  # h2 and h3 now outnumber h1, which loses nothing
     assert not controller.state.drained
+
+
+def test_a_switchs_tables_name_its_queues_and_trends(controller):
+    rows = row_views(FABRIC, FABRIC.switch("leaf1"), controller.plan.entries("leaf1"))
+    keys = {(row.match["queue"], row.match["trend"]) for row in rows if row.table == "marking"}
+    assert {("congesting", "surging"), ("detour", "none")} < keys
