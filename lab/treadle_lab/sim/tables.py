@@ -79,6 +79,7 @@ _JOBS: _Columns = {
     "efficiency": _of_job(lambda job: f"{job['efficiency']:.1%}"),
     "slowest rank": _of_job(lambda job: f"{job['slowest_rank']} on {job['slowest_host']}"),
 }
+_JOB_SIZE: _Columns = {"GPUs": _count("gpus"), "scale": lambda job: f"{job['scale']:g}"}
 _AROUND_JOBS: _Columns = {
     "slowest link": lambda run: next(iter(run["busiest_links"])),
     "pauses/s": _count("pauses_per_s"),
@@ -123,10 +124,12 @@ def sweep_tables(runs: Sequence[Summary]) -> list[Table]:
         **{name: _CONGESTION[name] for name in ("goodput", "marks", "false marks", "resent")},
     }
     tables = []
-    jobs = {name: job for run in reversed(runs) for name, job in run["jobs"].items()}
-    for name, job in jobs.items():
+    jobs = dict.fromkeys(name for run in reversed(runs) for name in run["jobs"])
+    for name in jobs:
         parts = {tuple(case_values(r)): r["jobs"][name] | r for r in runs if name in r["jobs"]}
-        tables.append(_table(_job_title(name, job), keys, parts, {**_JOBS, **_AROUND_JOBS}))
+        title, *others = {_job_title(name, job) for job in parts.values()}
+        shown = {**(_JOB_SIZE if others else {}), **_JOBS, **_AROUND_JOBS}
+        tables.append(_table(name if others else title, keys, parts, shown))
     for name in dict.fromkeys(n for run in runs for n in run["workloads"] if n not in jobs):
         rows = [
             [*case_values(run), *(show(run["workloads"][name]) for show in columns.values())]

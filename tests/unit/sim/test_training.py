@@ -15,6 +15,7 @@ from treadle_cli.main import app
 from treadle_core.errors import TreadleError
 from treadle_core.wire.aggregation import frame_bytes
 from treadle_lab.sim.results import Ending
+from treadle_lab.sim.tables import sweep_tables
 
 EXAMPLES = Path(__file__).parents[3] / "examples/scenarios"
 MB, MS = 10**6, 10**6
@@ -264,3 +265,11 @@ def test_the_study_has_a_row_and_a_bar_for_each_factor(tmp_path):
     assert title == "llm, 192 GPUs, run at 1/100,000 scale"
     assert ("as written" in written, " 2 s " in slower) == (True, True)
     assert "llm: efficiency" in (tmp_path / "study.html").read_text()
+
+
+def test_a_comparison_of_jobs_of_different_sizes_gives_each_rows_gpus():
+    job = "collective: {operation: ring, size: 1 kB}"
+    runs = [{"case": {"servers": str(n)}, **run(text(n, job)).summary()} for n in (2, 3)]
+    (table,) = sweep_tables(runs)
+    assert table.title == "collective"
+    assert [row[table.headings.index("GPUs")] for row in table.rows] == ["16", "24"]
