@@ -220,6 +220,12 @@ class Controller:
         after = plan(replace(state, jobs=jobs_of(rosters)), self._mechanisms)
         return state, rollout(self.schema, self.plan, after, {})
 
+    def vacate(self, fabric: Fabric, *, allow_outage: bool = False) -> Rollout:
+        """Drain the switches that `fabric` lacks. After `apply`, they get no more writes."""
+        self._check_outage(self.preview(fabric)[0], "this fabric", allow_outage)
+        leaving = [name for name in self.state.fabric.switches if name not in fabric.switches]
+        return [wave for name in leaving for wave in self.drain(name, allow_outage=True)]
+
     def apply(self, fabric: Fabric, now_ns: int, *, allow_outage: bool = False) -> Rollout:
         """Change the fabric. Traffic first leaves the links that go; new links join once proven."""
         state, _ = self.preview(fabric)

@@ -12,6 +12,7 @@ from treadle_controller.fabric.export import changed_settings
 from treadle_controller.fabric.numbering import numbering_of
 from treadle_controller.live.timing import Reaction
 from treadle_controller.reachability import cut_off
+from treadle_core.errors import TreadleError
 from treadle_core.units import format_rate
 from treadle_core.wire.base import format_mac
 
@@ -147,8 +148,14 @@ async def apply(
     state, writes = controller.preview(fabric)
     if not dry_run:
         service.refuse_while_deploying()
-        writes = controller.apply(fabric, time.monotonic_ns(), allow_outage=allow_outage)
-        await service.commit(writes)
+        writes = []
+        if old.fabric.switches.keys() - fabric.switches.keys():
+            await service.commit(writes := controller.vacate(fabric, allow_outage=allow_outage))
+            if controller.state.fabric is not old.fabric:
+                raise TreadleError("another fabric was applied meanwhile: try again")
+        last = controller.apply(fabric, time.monotonic_ns(), allow_outage=allow_outage)
+        await service.commit(last)
+        writes = writes + last
     updates: Counter[str] = Counter()
     for wave in writes:
         updates.update(
