@@ -6,20 +6,31 @@ struct timer {
     struct attachment *attachment;
 };
 
+/* A NIC goes back and forth between pacing and a far timeout. Timers cannot be taken back, so the
+ * far one is used again, or every packet would leave one in the heap. */
+static void set_timer(struct sim *sim, struct attachment *attachment, uint64_t deadline_ns) {
+    if (now_ns(sim) < attachment->spare_ns && attachment->spare_ns <= deadline_ns) {
+        attachment->timer_ns = attachment->spare_ns;
+        return;
+    }
+    struct timer *timer = take_block(sim, sizeof *timer);
+    if (!timer)
+        return;
+    *timer = (struct timer){{.kind = EVENT_TIMER}, attachment};
+    if (attachment->timer_ns != NEVER)
+        attachment->spare_ns = MAX(attachment->spare_ns, attachment->timer_ns);
+    attachment->timer_ns = deadline_ns;
+    schedule(sim, attachment->port->node, &timer->event, deadline_ns);
+}
+
 /* Follows up any call to an engine. A deadline that has moved later costs nothing here: the timer
  * that is already set fires early, and sets the next. */
 static void follow_up(struct sim *sim, struct attachment *attachment) {
     struct engine *engine = attachment->engine;
     uint64_t deadline_ns = engine->deadline_ns(engine);
     deadline_ns = MAX(deadline_ns, now_ns(sim) + 1);
-    if (deadline_ns < attachment->timer_ns) {
-        struct timer *timer = take_block(sim, sizeof *timer);
-        if (!timer)
-            return;
-        *timer = (struct timer){{.kind = EVENT_TIMER}, attachment};
-        attachment->timer_ns = deadline_ns;
-        schedule(sim, attachment->port->node, &timer->event, deadline_ns);
-    }
+    if (deadline_ns < attachment->timer_ns)
+        set_timer(sim, attachment, deadline_ns);
     if (engine->has_news && !attachment->has_news) {
         attachment->has_news = sim->interrupted = true;
         attachment->next_with_news = NULL;

@@ -131,6 +131,7 @@ struct attachment {
     struct port *port;
     struct attachment *next, *next_with_news;
     uint64_t timer_ns; /* of the one timer that still counts */
+    uint64_t spare_ns; /* of the latest that an earlier one has displaced, and which is still set */
     int index;
     bool has_news;
 };
