@@ -16,11 +16,12 @@ def settings(**changes):
     return MulticastSettings(**{"patience_s": PATIENCE_S, **changes})
 
 
-def start(shape=TWO_TIERS, *, hosts=None, seed=1, switch=None, **changes):
+def start(shape=TWO_TIERS, *, hosts=None, seed=1, switch=None, mode="ici", **changes):
     """Return a network, and the ranks of a job on `hosts` or on all of it."""
     from treadle_lab.sim import Network
 
-    network = Network(build_fabric(FabricSpec(generate=shape)), seed=seed, settings=switch)
+    fabric = build_fabric(FabricSpec(generate=shape, congestion={"mode": mode}))
+    network = Network(fabric, seed=seed, settings=switch)
     sessions = network.sessions("job", hosts or network.fabric.endpoints)
     return network, [Job(session, settings(**changes)) for session in sessions]
 

@@ -250,13 +250,16 @@ def test_a_member_cannot_acknowledge_for_another(echoed):
 
 
 def test_ici_marks_an_incast_and_its_sources_slow_down_on_the_merged_marks():
-    _, jobs = start()
-    senders, payload = [jobs[rank] for rank in (0, 1, 3, 4, 6, 7)], bytes(4_000_000)
-    for delivery in [job.multicast(payload, [9, 10]) for job in senders]:
-        delivery.wait()
-    assert all(counters(job).marked_reports for job in senders)
-    assert sum(counters(job).window for job in senders) < 6 * 80  # 124 each without marks
-    assert not any(counters(job).resent for job in senders)
+    def incast(mode):
+        _, jobs = start(mode=mode)
+        senders, payload = [jobs[rank] for rank in (0, 1, 3, 4, 6, 7)], bytes(4_000_000)
+        for delivery in [job.multicast(payload, [9, 10]) for job in senders]:
+            delivery.wait()
+        return [counters(job) for job in senders]
+
+    marked, unmarked = incast("ici"), incast("isolation")
+    assert all(each.marked_reports and not each.resent for each in marked)
+    assert sum(each.window for each in marked) < 0.8 * sum(each.window for each in unmarked)
 
 
 def test_asyncio_can_send_receive_time_out_and_cancel():
