@@ -143,7 +143,7 @@ control Samples(in egress_metadata_t meta, in queue_watch_t watch, in bit<32> de
     }
 }
 
-// Tells a packet of the data queue whether the congesting queue is paused, or has long sent nothing.
+// Tells a packet of the data queue if the congesting queue is paused, or has long sent nothing.
 control Stalls(in egress_metadata_t meta, in queue_watch_t watch, in bit<8> was_paused,
                out bit<8> is_stalled) {
     @name(".moving_times") Register<ticks_t, number_t>(512) moving_times;
@@ -195,10 +195,12 @@ struct told_t {
 control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t departure,
                out Trend trend) {
     Hash<bit<32>>(HashAlgorithm_t.IDENTITY) widen;
+    Hash<bit<32>>(HashAlgorithm_t.IDENTITY) widen_earlier;
     queue_watch_t watch;
     bit<32> depth;
     bit<32> bar;
-    bit<32> below_bar;  // 0 if the flow is heavy
+    bit<32> excuse;  // 0 if the flow is heavy, and its queue grew while this packet waited
+    bit<32> gain;
     bit<32> new_bar;
     bit<32> reading;
     bit<8>  was_paused;
@@ -210,6 +212,10 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
 
     @hidden action read_depth() {
         depth = widen.get({ departure.deq_qdepth });
+    }
+
+    @hidden action read_earlier_depth() {
+        gain = widen_earlier.get({ departure.enq_qdepth });
     }
 
     // While the congesting queue lasts, only flows that have fallen silent are let go.
@@ -241,7 +247,7 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
     @name(".set_bar")
     action set_bar(bit<32> recent_bytes, bit<1> busy, bit<1> patient, bit<8> filling) {
         bar = recent_bytes;
-        below_bar = recent_bytes |-| meta.flow.recent_bytes;
+        excuse = recent_bytes |-| meta.flow.recent_bytes;
         is_busy = busy;
         is_patient = patient;
         meta.notice_filling = filling;
@@ -306,7 +312,7 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
             backlog             : ternary;
             is_stalled          : ternary;
             is_patient          : ternary;
-            below_bar           : ternary;
+            excuse              : ternary;
         }
         actions = { tell_bar; overrule; @defaultonly NoAction; }
         const default_action = NoAction();
@@ -355,6 +361,11 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         watched_ports.apply();
         watch.wait = watch.wait - meta.flow.stamp;
         isolation_bars.apply();
+        read_earlier_depth();
+        gain = depth |-| gain;
+        if (gain == 0) {
+            excuse = 1;
+        }
         Pauses.apply(meta, watch, was_paused);
         Samples.apply(meta, watch, depth, reading);
         if (meta.bridge.is_flow == 1 && meta.bridge.queue == IN_CONGESTING) {

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,7 +23,8 @@ from tests.multicast_support import (
     watch,
 )
 from treadle_controller.fabric import FabricSpec, build_fabric
-from treadle_core.wire.multicast import MulticastKind
+from treadle_core.profiles import VIRTUAL, profile_named
+from treadle_core.wire.multicast import BIER_VERSION_EXPERIMENT, MulticastKind
 from treadle_host import DeliveryError, Job, TreadleError
 from treadle_host.multicast import Fate, Form
 from treadle_lab.sim import Faults, Network
@@ -90,6 +92,16 @@ def test_the_source_sends_one_copy_in_the_shortest_form_and_gets_one_report(rank
     jobs[0].multicast(b"token", ranks).wait()
     assert [12 + len(each["members"]) for each in sent] == [header_bytes]
     assert len(reports) == 1
+
+
+def test_a_source_sends_no_bitstring_where_the_profile_has_none():
+    profile = replace(VIRTUAL, features=profile_named("tofino1-multicast").features)
+    network = Network(build_fabric(FabricSpec(generate=WIDE)), profile=profile)
+    jobs = [Job(each, settings()) for each in network.sessions("job", network.fabric.endpoints)]
+    sent, ranks = watch(network, "h1", "leaf1"), [rank for rank in range(1, 80) if rank % 7]
+    jobs[0].multicast(b"token", ranks).wait()
+    assert {each["version"] for each in sent} == {BIER_VERSION_EXPERIMENT}
+    assert [rank for rank, job in enumerate(jobs) if drain(job)] == ranks
 
 
 @pytest.mark.parametrize("ranks", [[4, 8, 13, 26], range(1, 27)], ids=["list", "block"])

@@ -36,7 +36,7 @@ _TRANSLATORS: dict[Translator, tuple[str, ...]] = {
 LEFT_OUT = frozenset({"flowlets", "loss_reporting", "hop_filter", "drop_filter", "watched_jobs"})
 """The tables of the v1model program that no TNA program has."""
 
-_KNOWN = LEFT_OUT.union(*_TRANSLATORS.values())
+KNOWN_TABLES = LEFT_OUT.union(*_TRANSLATORS.values())
 
 
 def translate(
@@ -48,7 +48,7 @@ def translate(
     """
     context = Context(state, state.fabric.switches[switch], profile, port_map, entries)
     others = [
-        row.entry for name, rows in context.rows.items() if name not in _KNOWN for row in rows
+        row.entry for name, rows in context.rows.items() if name not in KNOWN_TABLES for row in rows
     ]
     own = [item for translator in _TRANSLATORS for item in translator(context)]
     return list(dict.fromkeys([*own, *others]))
