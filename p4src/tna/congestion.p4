@@ -25,26 +25,23 @@ control CongestionEgress(inout egress_headers_t hdr, inout egress_metadata_t met
     Counter<bit<64>, number_t>(512, CounterType_t.PACKETS) isolation_requests;
 
     Trend   trend;
-    ticks_t gap;
-    ticks_t marked_since;
-    bit<8>  may_mark;
+    bit<16> margin;
+    ticks_t since;
+
+    @hidden action count() { isolation_requests.count(meta.out_port); }
 
     apply {
         Clock.apply(parsed.global_tstamp, meta.now);
         Queues.apply(meta, departure, trend);
-        Marking.apply(meta, departure, trend, gap);
-        marked_since = meta.now - gap;
-        if (meta.marked == 1 && gap != 0) {
-            FlowTimer.apply(meta.flow.flow_hash[14:0], meta.now, marked_since, may_mark);
-            if (may_mark == 0) {
-                meta.marked = 0;
-            }
+        Marking.apply(meta, departure, trend, margin, since);
+        if (margin != 0 && meta.bridge.is_flow == 1) {
+            FlowTimer.apply(meta.flow.flow_hash[14:0], meta.now, since, meta.marked);
         }
         Mark.apply(hdr, meta);
 
         if (hdr.isolation.isValid() && meta.out_role == Role.SWITCH) {
             hdr.isolation.reserved = 0;
-            isolation_requests.count(meta.out_port);
+            count();
         }
     }
 }

@@ -280,6 +280,8 @@ control Isolation(inout ingress_headers_t hdr, in ingress_metadata_t meta, inout
     ticks_t low_cell;
     ticks_t high_cell;
 
+    @hidden action count() { isolated_packets.count(meta.port); }
+
     apply {
         PortNews.apply(hdr, meta, task, times.bar_time, is_heavy, left_through, is_filling);
         if (is_heavy == 1 || task == Task.ISOLATE) {
@@ -291,7 +293,7 @@ control Isolation(inout ingress_headers_t hdr, in ingress_metadata_t meta, inout
         if (hdr.bridge.is_flow == 1 && hdr.bridge.queue == IN_DATA
                 && low_cell[31:31] == 1 && high_cell[31:31] == 1) {
             hdr.bridge.queue = IN_CONGESTING;
-            isolated_packets.count(meta.port);
+            count();
             if (is_filling == 1 && meta.in_role == Role.SWITCH) {
                 FlowTimer.apply(meta.flow_hash[14:0], hdr.flow.stamp, times.asked_since,
                                 asks_upstream);

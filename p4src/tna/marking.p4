@@ -6,13 +6,12 @@
 
 #include "packet.p4"
 
-// `gap` is the least time that the curve asks for between one flow's marks.
-control Marking(inout egress_metadata_t meta, in egress_intrinsic_metadata_t departure,
-                in Trend trend, out ticks_t gap) {
+// A `margin` above 0 chooses the packet, unless its flow has been marked after `since`.
+control Marking(in egress_metadata_t meta, in egress_intrinsic_metadata_t departure,
+                in Trend trend, out bit<16> margin, out ticks_t since) {
     Random<bit<16>>() dice;
     bit<8>  curve;
     bit<16> draw;
-    bit<16> margin;
 
     @hidden action roll() {
         draw = dice.get();
@@ -37,15 +36,15 @@ control Marking(inout egress_metadata_t meta, in egress_intrinsic_metadata_t dep
 
     // `chance` is out of 2^16.
     @name(".mark_by_chance")
-    action mark_by_chance(bit<16> chance, ticks_t gap_time) {
+    action mark_by_chance(bit<16> chance, ticks_t minus_gap) {
         margin = chance |-| draw;
-        gap = gap_time;
+        since = meta.now + minus_gap;
     }
 
     @name(".mark_for_certain")
-    action mark_for_certain(ticks_t gap_time) {
+    action mark_for_certain(ticks_t minus_gap) {
         margin = 1;
-        gap = gap_time;
+        since = meta.now + minus_gap;
     }
 
     // There is no curve 0.
@@ -64,9 +63,6 @@ control Marking(inout egress_metadata_t meta, in egress_intrinsic_metadata_t dep
         roll();
         marking.apply();
         curves.apply();
-        if (margin != 0 && meta.bridge.is_flow == 1 && meta.drop_reason == DropReason.NONE) {
-            meta.marked = 1;
-        }
     }
 }
 
@@ -87,10 +83,14 @@ control Mark(inout egress_headers_t hdr, in egress_metadata_t meta) {
 control PlainEcn(inout egress_headers_t hdr, inout egress_metadata_t meta,
                  in egress_intrinsic_metadata_t departure) {
     Trend   trend;  // stays NONE
-    ticks_t gap;
+    bit<16> margin;
+    ticks_t since;  // plain ECN does not space its marks
 
     apply {
-        Marking.apply(meta, departure, trend, gap);
+        Marking.apply(meta, departure, trend, margin, since);
+        if (margin != 0 && meta.bridge.is_flow == 1 && meta.drop_reason == DropReason.NONE) {
+            meta.marked = 1;
+        }
         Mark.apply(hdr, meta);
     }
 }

@@ -259,7 +259,7 @@ struct egress_metadata_t {
     bit<32>    latency;
     bit<24>    depth;
     ticks_t    now;
-    bit<1>     marked;
+    bit<8>     marked;
 
     MirrorId_t    session;
     Origin        clone_origin;

@@ -53,6 +53,9 @@ control Reports(inout egress_headers_t hdr, in egress_metadata_t meta,
         hdr.udp.length = report_bytes + (8 + 8 + 4);
         hdr.ipv4.total_length = report_bytes + (20 + 8 + 8 + 4);
         hdr.report_group.sequence = sequence[21:0];
+    }
+
+    @hidden action count_words() {
         @in_hash { hdr.report.words = report_bytes[9:2]; }
     }
 
@@ -60,6 +63,7 @@ control Reports(inout egress_headers_t hdr, in egress_metadata_t meta,
         measure();
         reporting.apply();
         fill_in();
+        count_words();
     }
 }
 

@@ -124,7 +124,9 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
 
     apply {
         routes.apply();
+#ifndef WITH_ICI_AND_INT  // which has no stage to spare, and so hashes every packet beforehand
         FlowHash.apply(hdr, meta);
+#endif
         hops.apply();
         next_hops.apply();
     }

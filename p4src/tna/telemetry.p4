@@ -185,7 +185,8 @@ control TelemetryEgress(inout egress_headers_t hdr, inout egress_metadata_t meta
 
     @hidden action observe() {
         meta.latency = parsed.global_tstamp[31:0] - meta.flow.time_low;
-        meta.depth = (bit<24>)departure.deq_qdepth;
+        meta.depth[23:19] = 0;
+        meta.depth[18:0] = departure.deq_qdepth;
     }
 
     @hidden action count() {
@@ -258,7 +259,9 @@ control TelemetryEgress(inout egress_headers_t hdr, inout egress_metadata_t meta
             hdr.int_ingress_time.value[31:0] = meta.flow.time_low;
         }
         if (ASKS(INT_EGRESS_TIME)) {
-            hdr.int_egress_time = { (bit<64>)parsed.global_tstamp };
+            hdr.int_egress_time.setValid();
+            hdr.int_egress_time.value[63:48] = 0;
+            hdr.int_egress_time.value[47:0] = parsed.global_tstamp;
         }
         if (pushes && hdr.int_md.domain_instructions & INT_DOMAIN_LOAD != 0) {
             hdr.int_load = { sent_before, meta.out_rate_mbps };

@@ -148,7 +148,7 @@ def test_a_curves_steps_follow_the_planned_line():
         for depth in (high + 1, 2**19 - 1):
             action, params = look_up(steps, curve=curve, depth=depth)
             assert action == "mark_for_certain"
-            assert bool(params["gap_time"]) == (depth <= line["spaced"])
+            assert bool(params["minus_gap"]) == (depth <= line["spaced"])
         top = (high - low) * line["slope"] / 2**16
         for depth in range(low + 1, high + 1, 37):
             chance = look_up(steps, curve=curve, depth=depth)[1]["chance"]

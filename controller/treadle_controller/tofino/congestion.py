@@ -43,7 +43,7 @@ def _curve(
     def step(block: range, action: str, **params: int) -> Entry:
         key: dict[str, Match] = {"curve": curve, "depth": masked(block, _DEPTH_BITS)}
         gap = ticks(gap_time) if block[-1] <= spaced else 0
-        return row("marking_curves", key, action, gap_time=gap, **params)
+        return row("marking_curves", key, action, minus_gap=minus(gap), **params)
 
     rising = [
         step(block, "mark_by_chance", chance=(block[0] + block[-1] - 2 * low) * slope >> 17)

@@ -26,14 +26,14 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
 
     @hidden action note_arrival() {
         length = widen.get({ hdr.ipv4.total_length });
-        hdr.flow.time_high = (bit<32>)parsed.global_tstamp[47:32];
+        hdr.flow.time_high[15:0] = parsed.global_tstamp[47:32];
         hdr.flow.time_low = parsed.global_tstamp[31:0];
     }
 
     apply {
         IngressPort.apply(hdr, meta, arrival);
         Clock.apply(parsed.global_tstamp, hdr.flow.stamp);
-        note_arrival();
+        FlowHash.apply(hdr, meta);
         IsolationTimes.apply(hdr, times);
         if (hdr.isolation.isValid()) {
             IsolationMessages.apply(hdr, meta, task);
@@ -43,6 +43,7 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
         if (times.is_on && hdr.bridge.is_flow == 1 && hdr.bridge.queue == IN_DATA) {
             task = Task.JUDGE;
         }
+        note_arrival();
         hdr.flow.flow_hash = meta.flow_hash;
         RecentBytes.apply(hdr, meta, times, length);
         Repair.apply(hdr, meta);
