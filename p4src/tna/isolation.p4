@@ -75,7 +75,7 @@ control IsolationMessages(inout ingress_headers_t hdr, inout ingress_metadata_t 
     @hidden action take(Task given) {
         task = given;
         meta.port = hdr.isolation.port;
-        meta.flow_hash = hdr.isolation.value;
+        hdr.flow.flow_hash = hdr.isolation.value;
         hdr.flow.recent_bytes = hdr.isolation.value;
         meta.drop_reason = DropReason.ABSORBED;
     }
@@ -288,8 +288,8 @@ control Isolation(inout ingress_headers_t hdr, in ingress_metadata_t meta, inout
             task = Task.ISOLATE;
             times.cell_time = times.held_until;
         }
-        low_row.apply(meta.flow_hash[15:0], task, left_through, times, low_cell);
-        high_row.apply(meta.flow_hash[31:16], task, left_through, times, high_cell);
+        low_row.apply(hdr.flow.flow_hash[15:0], task, left_through, times, low_cell);
+        high_row.apply(hdr.flow.flow_hash[31:16], task, left_through, times, high_cell);
         if (hdr.bridge.is_flow == 1 && hdr.bridge.queue == IN_DATA
                 && low_cell[31:31] == 1 && high_cell[31:31] == 1) {
             hdr.bridge.queue = IN_CONGESTING;

@@ -232,7 +232,7 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         watch.moving_until = meta.now + stall_time;
         watch.progress_since = meta.now + minus_period;
         watch.period = meta.now | period_mask;
-        watch.surge_floor = depth + minus_leap;
+        watch.surge_floor = minus_leap;
         meta.notice_value = meta.flow.stamp + minus_hold;
     }
 
@@ -360,6 +360,7 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         read_depth();
         watched_ports.apply();
         watch.wait = watch.wait - meta.flow.stamp;
+        watch.surge_floor = watch.surge_floor + depth;
         isolation_bars.apply();
         read_earlier_depth();
         gain = depth |-| gain;

@@ -89,7 +89,7 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
         }
         actions = { to_switch; @defaultonly NoAction; }
         const default_action = NoAction();
-        size = 4096;
+        size = 2048;
     }
 
     @hidden action forward(mac_t source, bit<8> queue) {
@@ -103,6 +103,8 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
         meta.drop_reason = DropReason.TTL_EXPIRED;
     }
 
+    // With no size, a range would be given TCAM for hundreds of entries.
+    @noWarn("mismatch")
     @hidden table hops {
         key = {
             hdr.ipv4.ttl          : ternary;
@@ -120,6 +122,7 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
             (_, Role.SWITCH, DETOUR_MAC, 1, _, _):                 forward(FABRIC_MAC, IN_DETOUR);
             (_, _, _, _, DSCP_FEEDBACK, 0 .. FEEDBACK_MAX_LENGTH): forward(FABRIC_MAC, IN_CONTROL);
         }
+        size = 16;
     }
 
     apply {

@@ -211,7 +211,7 @@ def test_an_entry_that_a_switch_would_refuse_is_named(extra, problem):
 
 def test_a_table_that_overflows_is_named():
     controller = controller_of(fabric_of("tofino1-routing"))
-    extra = [entry("next_hops", {"group": n}, "to_switch", 1, **HOP) for n in range(4097)]
+    extra = [entry("next_hops", {"group": n}, "to_switch", 1, **HOP) for n in range(2049)]
     [found] = problems_of(controller, "leaf1", [*entries_of(controller, "leaf1"), *extra])
     assert "next_hops needs" in found
 

@@ -44,7 +44,9 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
             task = Task.JUDGE;
         }
         note_arrival();
-        hdr.flow.flow_hash = meta.flow_hash;
+        if (hdr.ipv4.isValid()) {
+            hdr.flow.flow_hash = meta.flow_hash;
+        }
         RecentBytes.apply(hdr, meta, times, length);
         Repair.apply(hdr, meta);
         Isolation.apply(hdr, meta, task, times, asks_upstream);
