@@ -15,6 +15,7 @@ from treadle_controller.state import State
 from treadle_core.profiles import Profile
 
 _GROUPS, _NODES = "multicast groups", "multicast nodes"
+_NOT_TOFINOS_TABLES = "these tables are v1model's: `treadle deploy --dry-run` checks Tofino's"
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def check(fabric: Fabric, profile: Profile, schema: Schema) -> Findings:
             for use in tables
             if use.entries > use.limit
         ],
-        notes=list(fabric.notes),
+        notes=[*fabric.notes, *([_NOT_TOFINOS_TABLES] if profile.chip else [])],
     )
 
 

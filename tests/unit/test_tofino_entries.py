@@ -47,6 +47,14 @@ def test_a_leafs_choice_of_spine_says_nothing_of_that_spines_choice_of_core():
     assert min(paths.values()) > 200
 
 
+def test_a_route_is_written_before_those_that_cover_it():
+    controller = controller_of(fabric_of("tofino1-routing", THREE_TIERS))
+    routes = rows_of(entries_of(controller, controller.state.fabric.leaves[0].name), "routes")
+    lengths = [row.match[0][1].length if row.match else 0 for row in routes]
+    assert lengths == sorted(lengths, reverse=True)
+    assert (lengths[0], lengths[-1]) == (32, 0)
+
+
 @pytest.fixture(scope="module")
 def three_tiers():
     return controller_of(fabric_of("tofino1-multicast", THREE_TIERS))

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from treadle_controller.entries import Entry, TableEntry
-from treadle_controller.tofino.context import Context
+from treadle_controller.prefixes import EVERYTHING
+from treadle_controller.tofino.context import Context, Row
 from treadle_controller.tofino.ternary import masked, row, shares
 
 _HASH_BITS = 10
@@ -15,14 +16,18 @@ _shares = lru_cache(maxsize=256)(shares)
 
 
 def routing(context: Context) -> Iterator[Entry]:
-    """Return the next hops, and then the routes that lead to them."""
+    """Return the next hops, and then the routes, each before those that cover it."""
     hops = context.rows["next_hops"]
     buckets = Counter(hop.keys["group"] for hop in hops)
     shift = (context.switch.tier - 1) % 3 * _HASH_BITS
     for hop in hops:
         yield from _bucket(hop.entry, buckets[hop.keys["group"]], shift)
-    for route in context.rows["routes"]:
+    for route in sorted(context.rows["routes"], key=_length, reverse=True):
         yield route.entry._replace(params=tuple(p for p in route.entry.params if p[0] != "buckets"))
+
+
+def _length(route: Row) -> int:
+    return int(route.keys.get("destination", EVERYTHING).length)
 
 
 @lru_cache(maxsize=1 << 14)
