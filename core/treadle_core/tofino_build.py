@@ -98,7 +98,19 @@ def _compile(chip: Chip, main: str, work: Path) -> None:
         *("--bf-rt-schema", "out/bfrt.json", "-o", "out", main),
     )
     assembly = f"out/pipe/{Path(main).stem}.bfa"
+    check_parsers((work / assembly).read_text())
     _run(work, ASSEMBLER, "--no-warn", "--target", chip.target, "-o", "out/pipe", assembly)
+
+
+def check_parsers(assembly: str) -> None:
+    """Raise an error if the compiler has dropped the parsers' conditions, as 1.2.5.16 does."""
+    for parser in re.findall(r"^parser \w+:\n((?: .*\n)+)", assembly, flags=re.MULTILINE):
+        for state in re.split(r"^    (?=\S)", parser, flags=re.MULTILINE):
+            if len(re.findall(r"^      \*:", state, flags=re.MULTILINE)) > 1:
+                raise TreadleError(
+                    f"this {COMPILER} has left parser state {state.partition(':')[0]} with no "
+                    "condition, so the pipeline would misread packets: see docs/tofino.md"
+                )
 
 
 def _run(work: Path, *command: str) -> None:

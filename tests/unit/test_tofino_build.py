@@ -95,6 +95,24 @@ def test_with_no_compiler_the_error_says_how_to_get_one(p4src, tmp_path, monkeyp
         tofino_build.build(EMBEDDED, tmp_path / "out", p4src)
 
 
+def test_a_parser_that_the_compiler_has_left_with_no_conditions_is_refused():
+    assembly = """parser ingress:
+  states:
+    ethernet:
+      match: [ half ]
+      0x0800:
+        next: ipv4
+      *:
+        next: end
+    ipv4:
+      *:
+        next: end
+"""
+    tofino_build.check_parsers(assembly)
+    with pytest.raises(TreadleError, match="state ethernet with no condition"):
+        tofino_build.check_parsers(assembly.replace("0x0800", "*"))
+
+
 @pytest.mark.slow
 def test_a_program_that_the_compiler_rejects_leaves_the_old_output(p4src, tmp_path):
     if not all(map(shutil.which, (tofino_build.COMPILER, tofino_build.ASSEMBLER))):
