@@ -1,6 +1,7 @@
 """What Tofino cannot compute, its entries hold. Each test looks keys up in one table's entries."""
 
 import random
+import zlib
 from collections import Counter
 from itertools import combinations
 
@@ -28,6 +29,16 @@ def test_shares_differ_by_one_at_most_and_leave_no_value_out():
         sizes = [sum(map(len, each)) for each in owned]
         assert max(sizes) - min(sizes) <= 1
         assert all(block.start % len(block) == 0 for each in owned for block in each)
+
+
+@pytest.mark.parametrize("spines", [2, 4, 8, 32])
+def test_flows_with_consecutive_source_ports_each_take_another_spine(spines):
+    shape = {"spines": spines, "leaves": 2, "hosts_per_leaf": 1}
+    entries = entries_of(controller_of(fabric_of("tofino1-routing", shape)), "leaf1")
+    [upwards] = [dict(row.params)["id"] for row in rows_of(entries, "routes") if not row.match]
+    hashes = [zlib.crc32(b"from  to" + (49152 + n).to_bytes(2)) for n in range(spines)]
+    rows = rows_of(entries, "next_hops")
+    assert len({look_up(rows, group=upwards, hash=h)[1]["port"] for h in hashes}) == spines
 
 
 def test_a_leafs_choice_of_spine_says_nothing_of_that_spines_choice_of_core():

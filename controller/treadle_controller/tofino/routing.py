@@ -7,10 +7,18 @@ from functools import lru_cache
 from treadle_controller.entries import Entry, TableEntry
 from treadle_controller.prefixes import EVERYTHING
 from treadle_controller.tofino.context import Context, Row
-from treadle_controller.tofino.ternary import masked, row, shares
+from treadle_controller.tofino.ternary import row, scattered, shares
 
-_HASH_BITS = 10
-"""Each of three tiers has this many of the hash's 32."""
+_TIER_BITS = (
+    (18, 24, 3, 20, 6, 21, 0, 30, 31, 9),
+    (13, 12, 22, 10, 7, 27, 26, 29, 8, 16),
+    (25, 19, 17, 2, 4, 5, 28, 11, 1, 23),
+)
+"""The bits of the hash that each tier reads, from the most significant.
+
+A CRC is linear, and some of its bits stay the same over 128 consecutive source ports. With these,
+any aligned run of 2^k ports, up to 64, gives every value of the first k bits.
+"""
 
 _shares = lru_cache(maxsize=256)(shares)
 
@@ -19,9 +27,9 @@ def routing(context: Context) -> Iterator[Entry]:
     """Return the next hops, and then the routes, each before those that cover it."""
     hops = context.rows["next_hops"]
     buckets = Counter(hop.keys["group"] for hop in hops)
-    shift = (context.switch.tier - 1) % 3 * _HASH_BITS
+    bits = _TIER_BITS[(context.switch.tier - 1) % len(_TIER_BITS)]
     for hop in hops:
-        yield from _bucket(hop.entry, buckets[hop.keys["group"]], shift)
+        yield from _bucket(hop.entry, buckets[hop.keys["group"]], bits)
     for route in sorted(context.rows["routes"], key=_length, reverse=True):
         yield route.entry._replace(params=tuple(p for p in route.entry.params if p[0] != "buckets"))
 
@@ -31,16 +39,16 @@ def _length(route: Row) -> int:
 
 
 @lru_cache(maxsize=1 << 14)
-def _bucket(hop: TableEntry, buckets: int, shift: int) -> tuple[Entry, ...]:
+def _bucket(hop: TableEntry, buckets: int, bits: tuple[int, ...]) -> tuple[Entry, ...]:
     keys = dict(hop.match or ())
     return tuple(
         row(
             hop.table,
-            {"group": keys["group"], "hash": masked(block, _HASH_BITS, shift)},
+            {"group": keys["group"], "hash": scattered(block, bits)},
             hop.action,
             **dict(hop.params),
         )
-        for bucket, owned in enumerate(_shares(buckets, _HASH_BITS))
+        for bucket, owned in enumerate(_shares(buckets, len(bits)))
         if bucket == keys["bucket"]
         for block in owned
     )

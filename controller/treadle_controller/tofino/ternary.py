@@ -1,6 +1,6 @@
 """Ranges and shares as ternary matches, whose cost in a TCAM is known: one row each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from treadle_controller.entries import Entry, Masked, Match, entry
 
@@ -18,6 +18,15 @@ def masked(block: range, bits: int, shift: int = 0) -> Masked:
     """Return the match for an aligned block, in `bits` of a key that start at bit `shift`."""
     every = (1 << bits) - 1
     return Masked((block.start & every) << shift, (every & -len(block)) << shift)
+
+
+def scattered(block: range, bits: Sequence[int]) -> Masked:
+    """Return the match for an aligned block, in these bits of a key, from the most significant."""
+
+    def spread(number: int) -> int:
+        return sum((number >> place & 1) << bit for place, bit in enumerate(reversed(bits)))
+
+    return Masked(spread(block.start), spread(-len(block)))
 
 
 def shares(count: int, bits: int) -> list[list[range]]:
