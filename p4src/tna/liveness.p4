@@ -9,6 +9,7 @@
  *
  * A port is dead when two whole periods pass with no probe, or when its probes say that ours do
  * not arrive. Each seed or query from the controller retires the seed before it.
+ * The controller, too, may say that a port is down or up, which holds until the next tick.
  */
 #ifndef TREADLE_TNA_LIVENESS_P4
 #define TREADLE_TNA_LIVENESS_P4
@@ -158,6 +159,10 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
         meta.group = GROUP_PIPES;
     }
 
+    @hidden action spread() {
+        meta.group = GROUP_PIPES;
+    }
+
     @hidden action take_news(bit<8> is_down) {
         meta.way = Way.NEWS;
         meta.primary = hdr.event.port;
@@ -177,7 +182,7 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
             last_period        : ternary;
             link               : ternary;
         }
-        actions = { ask; tick; judge; take_news; drop; }
+        actions = { ask; tick; judge; spread; take_news; drop; }
         const default_action = drop(DropReason.FORGED);
         const entries = {
             (EventKind.SEED, _, PORT_CPU, _, _):                ask();
@@ -188,6 +193,8 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
             (EventKind.TICK, _, ANY_LOOP, _, LINK_DEAF_SILENT): judge(EventKind.PORT_DOWN, 0);
             (EventKind.TICK, _, ANY_LOOP, _, 0 &&& LINK_DEAF):  judge(EventKind.PORT_UP, 1);
             (EventKind.TICK, _, ANY_LOOP, _, _):                judge(EventKind.PORT_DOWN, 1);
+            (EventKind.PORT_DOWN, _, PORT_CPU, _, _):           spread();
+            (EventKind.PORT_UP, _, PORT_CPU, _, _):             spread();
             (EventKind.PORT_DOWN, _, ANY_LOOP, _, _):           take_news(1);
             (EventKind.PORT_UP, _, ANY_LOOP, _, _):             take_news(0);
             (EventKind.PROBE, Role.SWITCH, _, _, _):            drop(DropReason.ABSORBED);

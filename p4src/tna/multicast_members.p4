@@ -58,6 +58,7 @@ control MulticastMembers(inout ingress_headers_t hdr, inout ingress_metadata_t m
     FOUR_TABLES(8, 9, 10, 11)
     FOUR_TABLES(12, 13, 14, 15)
 
+    // A place beyond the end of the list was never extracted, and reads as zero.
     @hidden action digest_list() {
         hdr.multicast.digest = list_crc.get({
             hdr.bier.fixed.source, hdr.bier.transport.incarnation,
