@@ -42,6 +42,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("target", targets, indirect=True, scope="session")
 
 
+def pytest_runtest_setup(item):
+    own = external(item.config)
+    is_tofino = own and own.target("switch").profile.chip
+    if item.get_closest_marker("v1model" if is_tofino else "tofino"):
+        pytest.skip("Tofino differs here" if is_tofino else "needs --switch-file, with a Tofino")
+
+
 @pytest.fixture(scope="session")
 def target(request):
     """The name of each profile in turn."""

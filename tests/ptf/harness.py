@@ -13,13 +13,15 @@ from treadle_controller.controller import Controller
 from treadle_controller.deploy.dialect import Dialect
 from treadle_controller.jobs import Application
 from treadle_controller.live.connection import Connection
-from treadle_controller.mechanisms.liveness import event_frame
+from treadle_controller.mechanisms.liveness import event_frame, read_link_report
 from treadle_controller.plan import plan
 from treadle_controller.schema import Schema
 from treadle_controller.state import State
+from treadle_controller.tofino.ports import read_port_news
 from treadle_core.p4runtime import p4r
 from treadle_core.program import treadle_program
 from treadle_core.wire.base import DropReason
+from treadle_core.wire.liveness import EventKind
 
 TIMEOUT_S = 10
 _FENCE = bytes(12) + b"\x90\x00fence".ljust(48, b".")
@@ -125,6 +127,16 @@ class SwitchUnderTest:
             fields["port"] = self.connection.target.packet_ports.device(fields["port"])
         self.packet_out(self.profile.event_port, event_frame(kind, **fields))
 
+    def cut(self, peer):
+        """Tell the switch that a link is dead, and wait until it says so itself."""
+        port = self.port(peer)
+        self.event(EventKind.PORT_DOWN, port=port)
+        news = self.packet_in()[1]
+        if self.profile.chip:
+            assert read_port_news(news) == (port, True)
+        else:
+            assert read_link_report(news).no_carrier >> port & 1
+
     # The data plane. A port is its number, or the name of the node at its far end.
 
     def port(self, port):
@@ -143,7 +155,9 @@ class SwitchUnderTest:
         return found.port, found.packet
 
     def drops(self):
-        return Counter({DropReason(index): n for index, n in self.counter("drops").items()})
+        names = {"drops", "egress_drops"} & self.dialect.pipeline.schema.counters.keys()
+        counts = sum(map(self.counter, names), Counter())
+        return Counter({DropReason(index): n for index, n in counts.items()})
 
     def expect_drop(self, port, frame, reason):
         """Send a frame, and wait until it is counted as dropped for `reason`."""

@@ -26,8 +26,13 @@ def frame(job, kind=CONTRIBUTION, lanes=(), to=FABRIC_MAC, **fields):
     return (ethernet + AGGREGATION.pack(kind=kind, **fields) + payload).ljust(60, b"\0")
 
 
+def full(job, value):
+    """Return the lanes of the job's largest packet."""
+    return [value] * job.grants["aggregation"]["lanes"]
+
+
 def share(job, value, **fields):
-    return frame(job, CONTRIBUTION, [value] * 256, **fields)
+    return frame(job, CONTRIBUTION, full(job, value), **fields)
 
 
 def read(data):
@@ -78,14 +83,14 @@ def wide(leaf):
 
 
 def test_lanes_of_every_packet_size_add_without_carrying_into_each_other(leaf, pair):
-    for slot, count in enumerate(PACKET_LANES):
+    for slot, count in enumerate(n for n in PACKET_LANES if n <= len(full(pair, 0))):
         one, other = np.random.default_rng(count).integers(0, 2**32, (2, count), np.uint32)
         one[:4], other[:4] = [0, 2**32 - 1, 2**31, 2**31 - 1], [0, 1, 2**31, 1]
         assert complete(leaf, pair, one, other, slot=slot) == (one + other).tolist()
 
 
 def test_max_takes_the_larger_of_each_lane(leaf, pair):
-    one, other = np.random.default_rng(0).integers(0, 2**31, (2, 256), np.uint32)
+    one, other = np.random.default_rng(0).integers(0, 2**31, (2, len(full(pair, 0))), np.uint32)
     one[:4], other[:4] = [0, 2**31 - 1, 0, 7], [0, 0, 2**31 - 1, 7]
     result = complete(leaf, pair, one, other, operation=AggregationOperation.MAX)
     assert result == np.maximum(one, other).tolist()
@@ -102,7 +107,7 @@ def test_a_leaf_sends_one_sum_up_and_each_stripe_to_its_own_spine(leaf, wide):
 
 
 def test_a_result_from_the_parent_goes_to_every_child(leaf, wide):
-    result = frame(wide, RESULT, range(256), to=BROADCAST)
+    result = frame(wide, RESULT, range(len(full(wide, 0))), to=BROADCAST)
     send_packet(leaf, leaf.port(parent_of(leaf, wide)), result)
     for host in ("h1", "h2"):
         verify_packet(leaf, result, leaf.port(host))
@@ -132,9 +137,9 @@ def test_a_duplicate_at_a_complete_leaf_sends_the_sum_up_and_the_answer_finds_it
     leaf.receive(parent)
     leaf.send("h1", share(wide, 1))
     again = leaf.receive(parent)[1]
-    assert read(again) == (CONTRIBUTION, [3] * 256)
+    assert read(again) == (CONTRIBUTION, full(wide, 3))
     path = AGGREGATION.unpack(again, ETHERNET.size)["path"]
-    leaf.send(parent, frame(wide, ANSWER, [9] * 256, path=path))
+    leaf.send(parent, frame(wide, ANSWER, full(wide, 9), path=path))
     assert outputs(leaf) == {"h1": [(ANSWER, {9})]}
 
 
@@ -149,10 +154,10 @@ def test_a_query_gets_a_resend_only_if_that_would_help(leaf, wide):
 
 
 def test_a_retransmission_that_comes_after_the_next_rounds_changes_neither(leaf, pair):
-    complete(leaf, pair, [1] * 256, [2] * 256, round=0)
+    complete(leaf, pair, full(pair, 1), full(pair, 2), round=0)
     leaf.send("h1", share(pair, 10, round=1))
     leaf.send("h1", share(pair, 1, round=0))
-    assert read(leaf.receive("h1")[1]) == (ANSWER, [3] * 256)
+    assert read(leaf.receive("h1")[1]) == (ANSWER, full(pair, 3))
     leaf.send("h2", share(pair, 20, round=1))
     assert outputs(leaf) == {"h1": [(RESULT, {30})], "h2": [(RESULT, {30})]}
 
@@ -172,13 +177,13 @@ def test_a_new_epoch_forgets_the_old_one_with_no_register_write(leaf, pair):
     leaf.controller.renew("pair", pair.epoch)
     leaf.install()
     leaf.expect_drop("h1", share(pair, 1000, round=8), DropReason.STALE_EPOCH)
-    assert complete(leaf, leaf.controller.roster("pair").job, [1] * 64, [2] * 64) == [3] * 64
+    assert complete(leaf, leaf.controller.roster("pair").job, [1] * 32, [2] * 32) == [3] * 32
 
 
 def test_two_jobs_use_the_same_slot_number_side_by_side(leaf, pair):
     other = leaf.join("other", ["h2", "h1"])
     leaf.expect_drop("h2", share(other, 100), DropReason.ABSORBED)
-    assert complete(leaf, pair, [1] * 256, [2] * 256) == [3] * 256
+    assert complete(leaf, pair, full(pair, 1), full(pair, 2)) == full(pair, 3)
     leaf.send("h1", share(other, 200))
     assert outputs(leaf) == {"h1": [(RESULT, {300})], "h2": [(RESULT, {300})]}
 
@@ -189,15 +194,15 @@ def test_a_host_can_reach_nothing_outside_its_jobs_slots(leaf):
     leaf.expect_drop("h1", share(job, 1, slot=2**16 - 1), DropReason.SLOT_OUT_OF_RANGE)
     leaf.expect_drop("h1", share(job, 1, stripe=2), DropReason.NOT_IN_TREE)
     leaf.expect_drop("h2", share(job, 1), DropReason.NOT_IN_TREE)
-    leaf.expect_drop("h1", frame(job, RESULT, [1] * 256), DropReason.FORGED)
+    leaf.expect_drop("h1", frame(job, RESULT, full(job, 1)), DropReason.FORGED)
     leaf.expect_drop(parent_of(leaf, job), share(job, 1), DropReason.FORGED)
     assert outputs(leaf) == {}
 
 
 def test_a_packet_of_the_wrong_length_is_refused(leaf, pair):
     complete(leaf, pair, [1] * 32, [2] * 32)
-    leaf.expect_drop("h1", share(pair, 0), DropReason.MALFORMED)
-    leaf.expect_drop("h1", share(pair, 0, slot=1)[:500], DropReason.MALFORMED)
+    leaf.expect_drop("h1", frame(pair, CONTRIBUTION, [0] * 256), DropReason.MALFORMED)
+    leaf.expect_drop("h1", share(pair, 0, slot=1)[:-4], DropReason.MALFORMED)
     leaf.expect_drop("h1", frame(pair, CONTRIBUTION, [0] * 96, slot=1), DropReason.MALFORMED)
     leaf.expect_drop("h1", frame(pair, CONTRIBUTION, slot=1), DropReason.MALFORMED)
     assert outputs(leaf) == {}

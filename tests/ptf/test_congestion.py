@@ -85,13 +85,19 @@ def test_plain_ecn_marks_the_light_flow_too(leaf):
     assert not leaf.counter("isolated_packets")
 
 
-def test_the_upstream_switch_obeys_a_request_and_releases_the_flow_later(leaf, make_switch):
+def test_the_upstream_switch_obeys_a_request_and_releases_the_flow_later(make_switch):
+    leaf = make_switch(FABRIC, "leaf1")
     [(port, request)] = congest(leaf, lambda seen: seen.requests).requests
-    assert (port, len(request)) == (leaf.port("spine1"), wire.ISOLATION_MESSAGE_BYTES)
+    assert port == leaf.port("spine1")
     assert wire.ISOLATION.unpack(request, ETHERNET.size)["kind"] == wire.IsolationKind.ISOLATE
-    assert UDP(request[ETHERNET.size + wire.ISOLATION.size + 20 :]).sport == HEAVY
+    cause = request[ETHERNET.size + wire.ISOLATION.size :]
+    if leaf.profile.chip:
+        assert Ether(cause).sport == HEAVY
+    else:
+        assert (len(request), IP(cause).sport) == (wire.ISOLATION_MESSAGE_BYTES, HEAVY)
+    leaf.settle()
 
-    spine = make_switch(FABRIC, "spine1")
+    spine = make_switch(FABRIC, "spine1")  # an owner's one switch is no longer the leaf
 
     def is_isolated(flow, *first):
         before = spine.counter("isolated_packets")
@@ -114,6 +120,7 @@ def test_a_message_from_the_wrong_side_is_dropped_as_forged(leaf, port, kind):
     leaf.expect_drop(port, message, DropReason.FORGED)
 
 
+@pytest.mark.v1model
 def test_flowlets_spread_one_flow_over_both_spines(leaf):
     leaf.install(State(fabric_with(flowlet_gap="10us"), leaf.profile))
     ports = set()

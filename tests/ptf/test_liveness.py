@@ -1,9 +1,11 @@
+from itertools import count, islice
+
 import pytest
 
 from tests.ptf.packets import FABRIC
 from tests.waiting import eventually
 from treadle_controller.entries import default, group
-from treadle_controller.fabric import End
+from treadle_controller.fabric import End, build_fabric, leaf_spine
 from treadle_controller.lldp import lldp_frame, read_lldp
 from treadle_controller.mechanisms.liveness import (
     GROUP_PROBES,
@@ -13,8 +15,11 @@ from treadle_controller.mechanisms.liveness import (
     read_link_report,
     read_loss_report,
 )
+from treadle_controller.tofino.ports import read_port_news
 from treadle_core.wire.base import ETHERNET, DropReason
 from treadle_core.wire.liveness import ETHERTYPE_EVENT, EVENT, PROBE, EventKind
+
+SLOWLY_PROBED = build_fabric(leaf_spine(controller={"probe_period": "300ms"}))
 
 
 @pytest.fixture
@@ -45,6 +50,7 @@ def report(leaf):
     return read_link_report(leaf.packet_in()[1])
 
 
+@pytest.mark.v1model
 def test_a_tick_probes_the_switches_and_no_host(leaf):
     first, second = tick(leaf)["spine1"], tick(leaf)["spine1"]
     assert first["node"] == leaf.model.id
@@ -52,6 +58,7 @@ def test_a_tick_probes_the_switches_and_no_host(leaf):
     assert leaf.settle() == {}
 
 
+@pytest.mark.v1model
 def test_a_link_is_silent_after_two_periods_and_back_with_one_probe(leaf):
     hear(leaf, "spine2")
     assert tick(leaf)["spine1"]["hears_you"]
@@ -63,11 +70,13 @@ def test_a_link_is_silent_after_two_periods_and_back_with_one_probe(leaf):
     assert report(leaf) == LinkReport(0, 0)
 
 
+@pytest.mark.v1model
 def test_a_link_that_works_only_inwards_is_dead_too(leaf):
     hear(leaf, "spine1", hears_you=0)
     assert report(leaf) == LinkReport(0, 1 << leaf.port("spine1"))
 
 
+@pytest.mark.v1model
 def test_a_port_reports_its_counts_only_when_more_frames_are_missing(leaf):
     leaf.install(extra=[default("loss_reporting", "report_losses", period=1)])
     port = leaf.port("spine1")
@@ -84,6 +93,7 @@ def test_a_port_reports_its_counts_only_when_more_frames_are_missing(leaf):
     assert read_loss_report(leaf.packet_in()[1]) == LossReport(port, 11, 5, 4)
 
 
+@pytest.mark.v1model
 def test_pauses_are_counted_by_port(leaf):
     for kind in (EventKind.PAUSE, EventKind.RESUME, EventKind.PAUSE):
         leaf.event(kind, port=3)
@@ -91,6 +101,7 @@ def test_pauses_are_counted_by_port(leaf):
     assert leaf.counter("pauses") == {3: 2}
 
 
+@pytest.mark.v1model
 def test_carrier_changes_are_reported_and_can_be_asked_for(leaf):
     leaf.event(EventKind.PORT_DOWN, port=3)
     assert report(leaf) == LinkReport(1 << 3, 0)
@@ -104,8 +115,30 @@ def test_neither_hosts_nor_neighbours_can_forge_events(leaf):
     leaf.expect_drop("h1", probe(), DropReason.FORGED)
     for peer in ("h1", "spine1"):
         leaf.expect_drop(peer, event_frame(EventKind.PORT_DOWN, port=3), DropReason.FORGED)
-    leaf.event(EventKind.LINK_QUERY)
-    assert report(leaf) == LinkReport(0, 0)
+    leaf.cut("spine1")  # which is news, so the forgeries changed nothing
+
+
+@pytest.mark.tofino
+def test_a_seed_starts_probes_and_a_link_is_dead_until_they_come_back_both_ways(make_switch):
+    leaf = make_switch(SLOWLY_PROBED, "leaf1")
+    port = leaf.port("spine1")
+    leaf.event(EventKind.SEED)
+
+    def answer(hears_you):
+        """Answer four probes in turn. Return whether the last says that the answers arrive."""
+        for _ in range(4):
+            heard = PROBE.unpack(leaf.receive(port)[1], ETHERNET.size + EVENT.size)["hears_you"]
+            if hears_you is not None:
+                hear(leaf, port, hears_you)
+        return heard
+
+    assert answer(1)
+    assert answer(0)
+    assert not answer(None)
+    assert answer(1)
+    news = (read_port_news(leaf.packet_in()[1]) for _ in count())
+    ours = (is_dead for number, is_dead in news if number == port)
+    assert list(islice(ours, 3)) == [False, True, False]
 
 
 def test_lldp_passes_between_the_controller_and_other_switches_only(leaf):

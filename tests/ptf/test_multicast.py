@@ -2,9 +2,7 @@ import pytest
 
 from tests.multicast_support import as_bitstring, as_block, as_list, bier_frame, data, parse, report
 from treadle_controller.fabric import FabricSpec, build_fabric
-from treadle_controller.mechanisms.liveness import read_link_report
 from treadle_core.wire.base import DropReason
-from treadle_core.wire.liveness import EventKind
 from treadle_core.wire.multicast import DetourLeg
 
 # Ten hosts a leaf, so that a leaf's groups are runs of two and it has to prune.
@@ -46,10 +44,6 @@ class Bench:
     def copies(self, node, frame):
         return {peer: len(frames) for peer, frames in self.exchange((node, frame)).items()}
 
-    def cut(self, peer):
-        self.switch.event(EventKind.PORT_DOWN, port=self.switch.port(peer))
-        assert read_link_report(self.switch.packet_in()[1]).no_carrier
-
 
 @pytest.fixture
 def leaf(make_switch):
@@ -61,15 +55,18 @@ def spine(make_switch):
     return Bench(make_switch(FABRIC, "spine1"))
 
 
-def test_a_leaf_copies_each_form_to_exactly_its_members(leaf):
+@pytest.mark.parametrize(
+    "form", ["list", "block", pytest.param("bitstring", marks=pytest.mark.v1model)]
+)
+def test_a_leaf_copies_each_form_to_exactly_its_members(leaf, form):
     for hosts in (["h3"], ["h2", "h9"], ["h1", "h4", "h7"], [f"h{n}" for n in range(1, 10)]):
         slots = sum(1 << each - 1 for each in ids(*hosts))
-        for members in (
-            listed(*hosts, "h25"),
-            as_bitstring(*ids(*hosts, "h25")),
-            as_block(pods=1, leaves=0b101, slots=slots),
-        ):
-            assert leaf.copies("spine1", leaf.frame("h40", members)) == dict.fromkeys(hosts, 1)
+        members = {
+            "list": listed(*hosts, "h25"),
+            "block": as_block(pods=1, leaves=0b101, slots=slots),
+            "bitstring": as_bitstring(*ids(*hosts, "h25")),
+        }[form]
+        assert leaf.copies("spine1", leaf.frame("h40", members)) == dict.fromkeys(hosts, 1)
 
 
 def test_a_packet_climbs_once_and_only_if_a_member_is_elsewhere(leaf):
@@ -88,6 +85,7 @@ def test_a_spine_turns_a_packet_down_unless_a_member_is_in_another_pod(spine):
     assert spine.copies("core2", far) == {"leaf1": 1, "leaf3": 1}
 
 
+@pytest.mark.v1model
 def test_standard_bier_keeps_its_payload_and_each_copy_has_only_its_own_bits(spine):
     frame = spine.frame("h1", as_bitstring(*ids("h11", "h12", "h21")), b"E" * 40, protocol=4)
     left = spine.exchange(("leaf1", frame))
@@ -154,7 +152,7 @@ def test_a_spine_merges_whole_leaves_and_sends_the_report_down_to_the_source(spi
 
 
 def test_a_dead_uplink_is_replaced_and_a_report_on_the_other_is_not_merged_again(leaf):
-    leaf.cut("spine1")
+    leaf.switch.cut("spine1")
     assert leaf.copies("h1", leaf.frame("h1", listed("h11"))) == {"spine2": 1}
     [sent] = leaf.exchange(("h2", leaf.frame("h11", listed("h2", "h21"), report())))["spine2"]
     assert (sent["merge_tiers"], sent["rerouted"]) == (0, 1)
@@ -162,13 +160,14 @@ def test_a_dead_uplink_is_replaced_and_a_report_on_the_other_is_not_merged_again
 
 def test_with_every_uplink_dead_a_leaf_serves_its_own_members_or_else_tries_anyway(leaf):
     for uplink in UPLINKS:
-        leaf.cut(uplink)
+        leaf.switch.cut(uplink)
     assert leaf.copies("h1", leaf.frame("h1", listed("h2", "h11"))) == {"h2": 1}
     assert leaf.copies("h1", leaf.frame("h1", listed("h11"))) == {"spine1": 1}
 
 
+@pytest.mark.v1model
 def test_a_dead_downlink_costs_one_detour_copy_and_no_report_waits_for_it(spine):
-    spine.cut("leaf2")
+    spine.switch.cut("leaf2")
     members = listed("h2", "h11", "h21")
     left = spine.exchange(("leaf1", spine.frame("h1", members)))
     copies = sorted((f.get("cut_off", 0), peer) for peer, frames in left.items() for f in frames)
@@ -180,13 +179,16 @@ def test_a_dead_downlink_costs_one_detour_copy_and_no_report_waits_for_it(spine)
     assert merged["received"] == 0b101
 
 
-def test_a_detour_turns_up_at_a_leaf_and_ends_at_the_cut_off_leaves_alone(leaf, spine):
-    members = listed("h2", "h11", "h21")
-    down = leaf.frame("h21", members, cut_off=0b10, leg=DetourLeg.DOWN)
+@pytest.mark.v1model
+def test_a_detour_turns_up_at_a_leaf(leaf):
+    down = leaf.frame("h21", listed("h2", "h11", "h21"), cut_off=0b10, leg=DetourLeg.DOWN)
     left = leaf.exchange(("spine1", down))
     assert {peer: frame["leg"] for peer, [frame] in left.items()} == {"spine2": DetourLeg.UP}
 
-    up = spine.frame("h21", members, cut_off=0b10, leg=DetourLeg.UP)
+
+@pytest.mark.v1model
+def test_a_detour_ends_at_the_cut_off_leaves_alone(spine):
+    up = spine.frame("h21", listed("h2", "h11", "h21"), cut_off=0b10, leg=DetourLeg.UP)
     assert spine.copies("leaf1", up) == {"leaf2": 1}
-    spine.cut("leaf2")
+    spine.switch.cut("leaf2")
     assert spine.copies("leaf1", up) == {"leaf2": 1}  # and no second detour

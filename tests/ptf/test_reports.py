@@ -16,6 +16,8 @@ from treadle_controller.state import Listener, Watch
 from treadle_core.wire.base import DropReason
 from treadle_core.wire.liveness import EventKind
 
+pytestmark = pytest.mark.v1model  # test_telemetry.py has the reports that Tofino sends
+
 DOMAIN, CHANGES = 0x5452, 0x4000
 HOP = v.PORTS | v.LATENCY | v.QUEUE | v.INGRESS_TIME
 DROP = v.PORTS | v.DROP_REASON

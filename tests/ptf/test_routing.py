@@ -9,11 +9,9 @@ from scapy.layers.l2 import ARP, Ether
 from tests.ptf.packets import FABRIC, ROUTER, ip_of, mac_of, packet, routed
 from treadle_controller.entries import Prefix, entry
 from treadle_controller.live.connection import SwitchError
-from treadle_controller.mechanisms.liveness import read_link_report
 from treadle_controller.reconcile import difference
 from treadle_controller.state import State
 from treadle_core.wire.base import DETOUR_MAC, DropReason, format_mac
-from treadle_core.wire.liveness import EventKind
 
 DETOUR = format_mac(DETOUR_MAC)
 
@@ -37,12 +35,11 @@ def exits(switch, source, flows=16, source_mac=None):
     return Counter(switch.receive()[0] for _ in range(flows))
 
 
-def cut(switch, peer):
-    switch.event(EventKind.PORT_DOWN, port=switch.port(peer))
-    assert read_link_report(switch.packet_in()[1]).no_carrier >> switch.port(peer) & 1
-
-
-@pytest.mark.parametrize("options", [[], [IPOption_Router_Alert()]], ids=["plain", "options"])
+@pytest.mark.parametrize(
+    "options",
+    [[], pytest.param([IPOption_Router_Alert()], marks=pytest.mark.v1model)],
+    ids=["plain", "options"],
+)
 def test_a_packet_reaches_a_local_host_with_a_right_checksum(leaf, options):
     sent = packet("h1", "h2", TCP(), options=options)
     send_packet(leaf, leaf.port("h1"), sent)
@@ -71,12 +68,12 @@ def test_all_fragments_of_a_datagram_take_one_path(leaf):
 
 
 def test_a_leaf_takes_its_other_uplink_when_one_dies(leaf):
-    cut(leaf, "spine1")
+    leaf.cut("spine1")
     assert exits(leaf, "h1").keys() == {leaf.port("spine2")}
 
 
 def test_a_spine_detours_around_a_dead_downlink_only_once(spine):
-    cut(spine, "leaf4")
+    spine.cut("leaf4")
     spine.send("leaf2", packet("h3", "h8"))
     port, frame = spine.receive()
     assert port != spine.port("leaf4")
@@ -119,11 +116,16 @@ def test_bad_packets_are_dropped_and_counted_by_reason(spine):
         (packet("h1", "h8", ttl=1), DropReason.TTL_EXPIRED),
         (packet("h1", "h8", chksum=1), DropReason.MALFORMED),
         (packet("h1", "h8", ihl=4), DropReason.MALFORMED),
-        (bytes(packet("h1", "h8"))[:30], DropReason.MALFORMED),
         (ethernet / IP(src=ip_of("h1"), dst="10.9.9.9") / UDP(), DropReason.NO_ROUTE),
         (ethernet / IPv6(src="fe80::1", dst="ff02::1"), DropReason.UNKNOWN_PROTOCOL),
     ]:
         spine.expect_drop("leaf1", frame, reason)
+    assert spine.settle() == {}
+
+
+@pytest.mark.v1model  # a real NIC pads it
+def test_a_frame_that_ends_within_a_header_is_dropped(spine):
+    spine.expect_drop("leaf1", bytes(packet("h1", "h8"))[:30], DropReason.MALFORMED)
     assert spine.settle() == {}
 
 

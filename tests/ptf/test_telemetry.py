@@ -67,14 +67,19 @@ def test_a_transit_switch_pushes_its_hop_in_front(make_switch):
     assert spine.receive("leaf4")[1] == bytes(expected)
 
 
-def test_every_instruction_adds_its_words_and_the_unavailable_are_all_ones(make_switch):
+@pytest.mark.parametrize(
+    ("instructions", "unseen"), [(0xFC00, 0), pytest.param(0xFF80, 4, marks=pytest.mark.v1model)]
+)
+def test_every_instruction_adds_its_words_and_the_unavailable_are_all_ones(
+    make_switch, instructions, unseen
+):
     spine = make_switch(FABRIC, "spine1")
     inner = packet("h1", "h8")
-    spine.send("leaf1", with_int(inner, instructions=0xFF80, hop_words=12))
+    spine.send("leaf1", with_int(inner, instructions=instructions, hop_words=8 + unseen))
     stack = spine.receive("leaf4")[1][58 : -len(inner[UDP])]
-    latency, queue, came, left, unavailable = struct.unpack("!IIQQ16s", stack[8:])
+    latency, queue, came, left = struct.unpack_from("!IIQQ", stack, 8)
     assert stack[:8] == hop(spine, "leaf1", "leaf4")
-    assert (latency, queue, unavailable) == (left - came, 1 << 24, b"\xff" * 16)
+    assert (latency, queue, stack[32:]) == (left - came, 1 << 24, b"\xff" * 4 * unseen)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +109,8 @@ def test_the_sink_restores_the_packet_to_the_byte_and_reports_its_path(make_swit
         datagram = Ether(report)[UDP]
         group, node, types, words = struct.unpack_from("!IIBB", bytes(datagram.payload))
         assert (group, node, types) == (2 << 28 | sequence, leaf.model.id, 0x13)
-        assert len(report) == 34 + datagram.len == 34 + 8 + 8 + 4 + 4 * words
+        assert datagram.len == 8 + 8 + 4 + 4 * words
+        assert len(report) - 34 - datagram.len in range(4 if leaf.profile.chip else 1)  # padding
         assert (collector.take(report), collector.malformed) == (True, 0)
     [path] = collector.paths
     assert (path.flow.protocol, path.flow.source_port, path.flow.destination_port) == (6, 7, 80)
