@@ -1,6 +1,7 @@
 """`treadle serve` on loopback: access, TLS, slow switches, and replicas over a real etcd."""
 
 import json
+import re
 import shutil
 import signal
 import socket
@@ -149,6 +150,28 @@ def test_a_switch_that_never_answers_delays_no_other(stack, tmp_path):
     assert "treadle_switches_drained 1.0" in metrics
     process.terminate()
     assert process.wait(30) == 0
+
+
+def test_a_controller_that_stops_hangs_up_on_waiting_ranks_and_logs_no_fault(stack, tmp_path):
+    home = stack.enter_context(tempfile.TemporaryDirectory(prefix="treadle-"))
+    fabric = start_switches(stack, tmp_path)
+    process = stack.enter_context(Treadle(home).start("serve", fabric))
+    stack.callback(process.kill)
+    client = stack.enter_context(Client(f"{home}/api.sock"))
+    eventually(lambda: synced(client) == FABRIC.switches.keys(), 120)
+    client.request("PUT", "fabric", json.loads(fabric.read_text()), dry_run=True)
+    body = {"world_size": 2, "macs": [FABRIC.endpoint("h1").mac]}
+    client.request("PUT", "jobs/job/ranks/0", body, ticket="t")
+
+    waiting = stack.enter_context(socket.socket(socket.AF_UNIX))
+    waiting.connect(client.address)
+    path = "/v1/jobs/job/ranks/0?ticket=t&wait_s=60"
+    waiting.sendall(f"GET {path} HTTP/1.1\r\nHost: treadle\r\n\r\n".encode())
+    client.get("status")
+    process.terminate()
+    assert waiting.recv(100) == b""
+    log = process.communicate()[1]
+    assert not re.search("Traceback|Warning", log), log
 
 
 @pytest.mark.slow

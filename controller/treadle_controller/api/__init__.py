@@ -1,5 +1,7 @@
 """The HTTP API, which the commands and the hosts share. `/openapi.json` describes it."""
 
+import warnings
+
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
@@ -25,6 +27,8 @@ _STATUS = {
 
 def create_app(service: Service, token: str | None) -> FastAPI:
     """Return the API. With no `token` every caller is an operator, as suits a private socket."""
+    # FastAPI hides this warning about its own fields, but not for a model built on first use.
+    warnings.filterwarnings("ignore", "The 'alias' attribute with value")
     # The default documentation pages load scripts from a CDN, so only the schema is served.
     app = FastAPI(title="Treadle", version="1", docs_url=None, redoc_url=None)
     app.state.service, app.state.token = service, token

@@ -128,6 +128,12 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield  # the whole service stops together
 
+    def hang_up(self) -> None:
+        """Drop the waiting callers, who then try again. Uvicorn would answer them with an error."""
+        logging.getLogger("uvicorn.error").disabled = True
+        for connection in self.server_state.connections:
+            connection.transport.abort()
+
 
 async def _serve_api(service: Service, listener: socket.socket, options: ServeOptions) -> None:
     private = listener.family == socket.AF_UNIX
@@ -143,7 +149,11 @@ async def _serve_api(service: Service, listener: socket.socket, options: ServeOp
         config.load()
     except OSError as error:
         raise TreadleError(f"cannot use the certificate {options.certificate}: {error}") from None
-    await _Server(config).serve([listener])
+    server = _Server(config)
+    try:
+        await server.serve([listener])
+    finally:
+        server.hang_up()
 
 
 def _open_store(options: ServeOptions) -> Store:
