@@ -151,6 +151,8 @@ def apply(
 
     Example: treadle apply fabric.yaml --dry-run
     """
+    from treadle_core.units import format_count
+
     spec = read_fabric(file).spec.model_dump(mode="json", exclude_unset=True)
     found = api("PUT", "fabric", spec, dry_run=dry_run, allow_outage=allow_outage)
     if as_json:
@@ -168,7 +170,8 @@ def apply(
         console.print(f"cuts off {', '.join(found['cut_off'])}", style="yellow")
     updates = found["updates"]
     verb = "would write" if dry_run else "wrote"
-    console.print(f"{verb} {sum(updates.values())} updates to {len(updates)} switches")
+    total, switches = sum(updates.values()), len(updates)
+    console.print(f"{verb} {format_count(total, 'update')} to {format_count(switches, 'switch')}")
 
 
 def _each_switch(names: list[str] | None, view: str, as_json: bool, **query: Any) -> dict[str, Any]:
@@ -181,12 +184,11 @@ def _each_switch(names: list[str] | None, view: str, as_json: bool, **query: Any
 
 
 def _print_status(found: dict[str, Any]) -> None:
-    from treadle_core.units import format_duration
+    from treadle_core.units import format_count, format_duration
 
-    console.print(
-        f"{found['name']}: {len(found['switches'])} {found['target']} switches, "
-        f"{found['hosts']} hosts, {found['links']} links, {found['jobs']} jobs"
-    )
+    switches = format_count(len(found["switches"]), f"{found['target']} switch")
+    others = (format_count(found[f"{noun}s"], noun) for noun in ("host", "link", "job"))
+    console.print(f"{found['name']}: {', '.join([switches, *others])}")
     print_table(
         {
             "switch": each["name"],
@@ -202,7 +204,7 @@ def _print_status(found: dict[str, Any]) -> None:
         over = each["decide_ns"] + each["write_ns"] > each["budget_ns"]
         console.print(
             f"{each['cause']}: decided in {format_duration(each['decide_ns'])}, written to "
-            f"{each['switches']} switches in {format_duration(each['write_ns'])}"
+            f"{format_count(each['switches'], 'switch')} in {format_duration(each['write_ns'])}"
             + f", over the budget of {format_duration(each['budget_ns'])}"
             * over,
             style="yellow" if over else "",

@@ -47,7 +47,7 @@ def up(
 
     Example: treadle lab up topologies/leaf-spine.yaml --switch bmv2 --tour
     """
-    from treadle_core.units import format_rate
+    from treadle_core.units import format_count, format_rate
     from treadle_lab.live.launch import start_lab
 
     started_s = time.monotonic()
@@ -58,8 +58,9 @@ def up(
     ) as lab:
         rates = sorted({link.rate_bps for link in lab.fabric.links})
         console.print(
-            f"{fabric.spec.name}: {len(fabric.switches)} {switch} switches, {len(fabric.hosts)} "
-            f"hosts, links of {' and '.join(map(format_rate, rates))}; "
+            f"{fabric.spec.name}: {format_count(len(fabric.switches), f'{switch} switch')}, "
+            f"{format_count(len(fabric.hosts), 'host')}, "
+            f"links of {' and '.join(map(format_rate, rates))}; "
             f"up in {time.monotonic() - started_s:.1f} s"
         )
         if with_tour:

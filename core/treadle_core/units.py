@@ -80,6 +80,11 @@ def format_size(size_bytes: float) -> str:
     return _format(size_bytes, ("B", "kB", "MB", "GB", "TB"))
 
 
+def format_count(count: int, noun: str) -> str:
+    """Write a count as `1 switch` or `1,024 hosts`."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
 def _exact_rate(rate_bps: int) -> str:
     return _exact(rate_bps, ("b/s", "kb/s", "Mb/s", "Gb/s"))
 

@@ -4,7 +4,7 @@ from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from treadle_controller.fabric.model import Fabric
-from treadle_core.units import format_rate
+from treadle_core.units import format_count, format_rate
 
 _MAX_IN_A_ROW = 64
 _MAX_HOSTS = 48
@@ -31,8 +31,8 @@ def draw(fabric: Fabric) -> str:
     svg.attrib |= {"width": f"{width:.0f}", "font-family": "sans-serif", "font-size": "12"}
     _add(svg, "rect", width="100%", height="100%", fill="white")
     cut = sum(name not in centre for name in fabric.switches)
-    parts = {"hosts": fabric.hosts, "switches": fabric.switches, "links": fabric.links}
-    summary = ", ".join(f"{len(each):,} {kind}" for kind, each in parts.items())
+    parts = {"host": fabric.hosts, "switch": fabric.switches, "link": fabric.links}
+    summary = ", ".join(format_count(len(each), kind) for kind, each in parts.items())
     title = f"{fabric.spec.name}: {summary}" + f" ({cut:,} switches not drawn)" * bool(cut)
     _add(svg, "text", "".join(filter(str.isprintable, title)), x=_MARGIN, y=24, font_size=15)
 

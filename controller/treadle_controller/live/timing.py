@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from treadle_core.units import format_duration
+from treadle_core.units import format_count, format_duration
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +60,10 @@ class Timings:
             self._overruns.inc()
         log.log(
             logging.WARNING if reaction.overran else logging.INFO,
-            "%s: decided in %s, %d switches confirmed in %s%s",
+            "%s: decided in %s, %s confirmed in %s%s",
             reaction.cause,
             format_duration(reaction.decide_ns),
-            reaction.switches,
+            format_count(reaction.switches, "switch"),
             format_duration(reaction.write_ns),
             f", over the budget of {format_duration(reaction.budget_ns)}" * reaction.overran,
         )

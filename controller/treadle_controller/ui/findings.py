@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from treadle_controller.ui.scene import Finding, Flow, Scene, Topology
-from treadle_core.units import format_duration
+from treadle_core.units import format_count, format_duration
 
 _MOST_OF_A_KIND = 5
 _NAMED = 6
@@ -93,6 +93,6 @@ def _paused(topology: Topology, scene: Scene) -> Iterator[Finding]:
         how = (
             f"for {held[worst]:.0%} of the time" if held else f"{wires[worst]:,.0f} times a second"
         )
-        title = f"PFC holds back {len(wires):,} port{'s' * (len(wires) > 1)}"
+        title = f"PFC holds back {format_count(len(wires), 'port')}"
         detail = f"{topology.label(worst)} is paused {how}."
         yield Finding("pause", "pause", title, detail, list(wires))
