@@ -202,3 +202,7 @@ def test_a_drawing_has_every_node_and_cable_and_keeps_the_name_as_text(file):
     assert labels[0].startswith("<b>&: 8 hosts")
     assert {"h1", "h8", "leaf4", "spine2"} < set(labels)
     assert len(svg.findall("{*}path/{*}title")) == 16
+
+
+def test_one_switch_is_not_plural():
+    assert "hosts, 1 switch, " in treadle("topo", "draw", TOPOLOGIES / "single.yaml")
