@@ -4,9 +4,11 @@ import math
 import statistics
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +53,17 @@ def run(lab: Lab) -> Iterator[str]:
                 time.sleep(0.05)
             return found
 
+        def marked(sender: Endpoint) -> bool:
+            return Path(folder, str(sender.ip)).exists()
+
         try:
             until(lambda: len(list(Path(folder).glob(f"{READY}*"))) == len(parts), math.inf)
             Path(folder, START).touch()
-            until(lambda: all(Path(folder, str(each.ip)).exists() for each in senders))
+            until(lambda: any(map(marked, senders)))
             victim_paths = pool.submit(until, partial(_trace, lab, victim, receiver))
             isolated = [until(partial(_isolated, lab, each, receiver)) for each in senders]
+            alone = list(compress(senders, wait_alone(isolated)))
+            until(lambda: all(marked(each) or each in alone for each in senders))
             victim_paths.result()
         finally:
             Path(folder, START).touch()
@@ -68,13 +75,30 @@ def run(lab: Lab) -> Iterator[str]:
     for sender, paths in zip(senders, isolated, strict=True):
         yield _row(sender, paths, counters[sender.host])
         expect(paths, f"{sender.host}'s flow was never isolated")
-        expect(counters[sender.host]["cnps"], f"{sender.host}'s flow was never marked")
+        if not counters[sender.host]["cnps"]:
+            expect(sender in alone, f"{sender.host}'s flow was never marked")
+            yield f"       {sender.host} waits at a slower link of its own, and needs no marks"
+    expect(any(counters[each.host]["cnps"] for each in senders), "no flow was marked")
 
     paths, arrived = victim_paths.result(), counters[receiver.host].get(str(victim.ip))
     expect(paths and arrived, f"nothing came from {victim.host}")
     yield _row(victim, paths, counters[victim.host])
     expect(_queues(paths) == {Queue.DATA}, "the victim was isolated")
     expect(not arrived["marked_packets"], "the victim was marked")
+
+
+def wait_alone(flows: Sequence[Sequence[Hops]]) -> list[bool]:
+    """Tell for each flow's paths whether no other flow waits longest at the same port.
+
+    ECMP may give a sender a slow uplink to itself. One window is too short a queue for ICI to mark.
+    """
+    ports = []
+    for paths in flows:
+        waits_ns = Counter[tuple[str, int]]()
+        for hop in chain(*paths):
+            waits_ns[hop["switch"], hop["egress_port"]] += hop["latency_ns"]
+        ports.append(max(waits_ns, key=waits_ns.__getitem__, default=None))
+    return [port is not None and ports.count(port) == 1 for port in ports]
 
 
 def _parts(

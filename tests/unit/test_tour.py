@@ -1,0 +1,17 @@
+"""What the tour concludes from what it sees. tests/lab runs the tour itself."""
+
+from treadle_lab.tour.congestion import wait_alone
+
+
+def paths(uplink, there_ns, at_the_receiver_ns):
+    first = {"switch": "leaf1", "egress_port": uplink, "latency_ns": there_ns}
+    return [[first, {"switch": "leaf3", "egress_port": 1, "latency_ns": at_the_receiver_ns}]]
+
+
+def test_only_a_flow_with_a_bottleneck_of_its_own_may_go_unmarked():
+    assert wait_alone([paths(5, 100, 1), paths(5, 100, 1), paths(6, 30, 1)]) == [False, False, True]
+    assert wait_alone([paths(5, 1, 60), paths(6, 1, 60)]) == [False, False]
+
+
+def test_a_flow_that_was_never_seen_is_not_excused():
+    assert wait_alone([[], paths(5, 1, 60), paths(6, 1, 60)]) == [False, False, False]
