@@ -76,7 +76,7 @@ class Service:
         self._publishing = asyncio.Lock()
         self._news = asyncio.Event()
         self._stirred = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Task[None] | None = None
         self._heard_s: dict[tuple[str, int], float] = {}
 
     @property
@@ -239,9 +239,16 @@ class Service:
         if self._timer:
             self._timer.cancel()
         if (deadline_ns := self.controller.deadline_ns) is not None:
-            delay_s = max(0, deadline_ns - time.monotonic_ns()) / 1e9
-            loop = asyncio.get_running_loop()
-            self._timer = loop.call_later(delay_s, self._react, self.controller.on_timer)
+            self._timer = self._tasks.create_task(self._wake_at(deadline_ns))
+
+    async def _wake_at(self, deadline_ns: int) -> None:
+        """A task and no callback, so that it ends with the service."""
+        await asyncio.sleep((deadline_ns - time.monotonic_ns()) / 1e9)
+        self._timer = None
+        try:
+            self._react(self.controller.on_timer)
+        except TreadleError as error:  # nothing has changed, and the next packet tries again
+            log.error("%s", error)
 
     def _hire_agents(self) -> None:
         """Keep one agent for each switch of the present fabric."""

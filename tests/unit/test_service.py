@@ -1,0 +1,43 @@
+"""The running controller, with switches that never answer. tests/lab has it with live ones."""
+
+import asyncio
+from contextlib import closing
+
+from treadle_controller.controller import Controller
+from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_controller.live.connection import Target
+from treadle_controller.live.service import Service
+from treadle_controller.mechanisms.liveness import LinkReport, link_report_frame
+from treadle_controller.schema import Schema
+from treadle_controller.state import State
+from treadle_controller.store.snapshot import Snapshots
+from treadle_controller.store.sqlite import SqliteStore
+from treadle_core.profiles import EMBEDDED
+from treadle_core.program import treadle_program
+
+
+async def stop_between_a_reroute_and_what_follows_it(service):
+    running = asyncio.create_task(service.run())
+    await service.prepared.wait()
+    [uplink, *_] = service.controller.state.fabric.switches["leaf1"].fabric_ports
+    service.on_packet("leaf1", 0, link_report_frame(LinkReport(1 << uplink.number, silent=0)))
+    while not service.timings.count:
+        await asyncio.sleep(0)
+    running.cancel()
+    await asyncio.wait([running])
+    await asyncio.sleep(0.01)
+
+
+def test_a_stopped_service_decides_nothing_more(tmp_path, caplog):
+    program = treadle_program()
+    controller = Controller(State(build_fabric(leaf_spine()), EMBEDDED), Schema(program.p4info))
+
+    def absent(_, name):
+        return Target(name, f"unix:{tmp_path}/{name}.sock")
+
+    with closing(SqliteStore(tmp_path / "state.db")) as store:
+        store.lead()
+        service = Service(controller, program, absent, Snapshots(store))
+        asyncio.run(asyncio.wait_for(stop_between_a_reroute_and_what_follows_it(service), 30))
+    assert controller.deadline_ns == 0
+    assert [each.message for each in caplog.records if each.name == "asyncio"] == []
