@@ -47,7 +47,8 @@ def run_rank(rank, world_size):
     alone = sum(weights[:, [k]] * run_experts(tokens, expert_ids[:, k]) for k in range(CHOICES))
     np.testing.assert_allclose(result, alone, atol=1e-5)
     error = np.abs(result - alone).max()
-    print(f"rank {rank}: its experts ran {len(mine.tokens)} tokens; off by {error:.1e} at most")
+    line = f"rank {rank}: its experts ran {len(mine.tokens)} tokens; off by {error:.1e} at most\n"
+    sys.stdout.write(line)  # one write, so the ranks' lines never mix
 
 
 def run_in_lab():

@@ -91,7 +91,8 @@ def test_getting_started_works_from_top_to_bottom(tmp_path_factory):
     (folder / "sum.py").write_text(program)
     (folder / "incast.yaml").write_text(scenario)
     script = "".join(code for _, code in list(blocks("sh", page))[1:])
-    treadle = Treadle(folder / "home", PATH=f"{sys.prefix}/bin:{os.environ['PATH']}")
+    path = f"{sys.prefix}/bin:{os.environ['PATH']}"
+    treadle = Treadle(folder / "home", PATH=path, PYTHONUNBUFFERED="1")  # lines mix most easily
     try:
         options = {"cwd": folder, "env": treadle.environment, "stdin": subprocess.DEVNULL}
         output = subprocess.check_output(["bash", "-ec", script], text=True, **options)
