@@ -1,12 +1,12 @@
 """The commands that show and change a running fabric."""
 
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from treadle_cli.options import FabricFile, read_fabric
 from treadle_cli.output import JsonFlag, console, print_json, print_table
+from treadle_core.routes import job_route, switch_route
 
 app = typer.Typer()
 
@@ -109,7 +109,7 @@ def jobs(
     Example: treadle jobs --end training
     """
     if end:
-        api("DELETE", f"jobs/{quote(end, safe='')}")
+        api("DELETE", job_route(end))
     found = api("GET", "jobs")
     if as_json:
         print_json(found)
@@ -135,7 +135,7 @@ def drain(
 
     Example: treadle drain spine1
     """
-    path = f"switches/{quote(switch, safe='')}/drain"
+    path = f"{switch_route(switch)}/drain"
     api("DELETE" if undo else "PUT", path, allow_outage=allow_outage)
     console.print(f"{switch} is {'in service' if undo else 'drained'}")
 
@@ -177,7 +177,7 @@ def apply(
 def _each_switch(names: list[str] | None, view: str, as_json: bool, **query: Any) -> dict[str, Any]:
     """Return each switch's view or, having printed them as JSON, nothing."""
     names = names or [switch["name"] for switch in api("GET", "status")["switches"]]
-    found = {name: api("GET", f"switches/{quote(name, safe='')}/{view}", **query) for name in names}
+    found = {name: api("GET", f"{switch_route(name)}/{view}", **query) for name in names}
     if as_json:
         print_json(found)
     return {} if as_json else found

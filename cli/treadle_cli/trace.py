@@ -2,13 +2,13 @@
 
 import os
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from treadle_cli.fabric import api
 from treadle_cli.output import JsonFlag, print_json, print_table
 from treadle_core.errors import TreadleError
+from treadle_core.routes import job_route
 
 
 def trace(
@@ -63,7 +63,7 @@ def _paths(source: str, destination: str, packets: int, passive: bool) -> Any:
 
 
 def _trees(job: str, source: str | None, destination: str | None) -> Any:
-    route = f"jobs/{quote(job, safe='')}/traces"
+    route = f"{job_route(job)}/traces"
     if not (trees := api("POST", route, source=source, destination=destination)):
         ends = f" from {source}" * bool(source) + f" to {destination}" * bool(destination)
         raise TreadleError(f"job {job} sent no multicast or aggregation packet{ends} within 10 s")

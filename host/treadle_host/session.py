@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
-from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
 from treadle_core.client import Client, RefusedError, UnreachableError
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Membership, Progress
+from treadle_core.routes import job_route
 from treadle_core.settings import setting
 from treadle_host.driver import Driver, SocketDriver
 from treadle_host.interfaces import interfaces_by_mac
@@ -57,12 +57,12 @@ class LiveSession:
         interface: str | None = None,
         controller: str | None = None,
     ) -> None:
+        self._path = f"{job_route(name)}/ranks/{rank}"
         interfaces = interfaces_by_mac(interface or setting("TREADLE_INTERFACE"))
         self.progress: Callable[[], Progress] = Progress
         """Tells what to report with each renewal of the lease."""
         self._poll_s = min(max(world_size / _POLLS_A_SECOND, _LEAST_POLL_S), _POLL_S)
         self._client = Client(controller)
-        self._path = f"jobs/{quote(name, safe='')}/ranks/{rank}"
         self._ticket = secrets.token_hex(8)
         self._listeners: list[Callable[[Membership], None]] = []
         self._drivers: list[Driver] = []
