@@ -5,7 +5,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from treadle_controller.collector.alerts import Alerts, Memory
-from treadle_controller.collector.causes import why_paused
+from treadle_controller.collector.causes import why_paused, why_slow
 from treadle_controller.collector.metrics import metrics_text
 from treadle_controller.collector.views import JobHealth, LinkView, Picture, RankHealth
 from treadle_controller.fabric import FabricSpec, build_fabric
@@ -233,6 +233,16 @@ def test_recording_afresh_accepts_the_present_as_normal():
 def test_only_the_latest_cleared_alerts_are_kept():
     alerts, _ = judged([200, 100] * 1100, periods=1)
     assert 1000 <= len(alerts.memory.alerts) <= 1001 < alerts.memory.alerts[-1].id
+
+
+@pytest.mark.parametrize(("late_ns", "kind"), [(US, "unknown"), (100 * US, "straggler")])
+def test_jitter_makes_no_rank_a_straggler(late_ns, kind):
+    def health(*compute_ns):
+        ranks = [RankHealth(rank, HOSTS[rank], MS, each) for rank, each in enumerate(compute_ns)]
+        return JobHealth("train", MS, 1000, 0.5, ranks)
+
+    now, normal = health(MS, MS + late_ns, MS), health(MS, MS, MS)
+    assert why_slow(Picture(0, 1), now, normal, ()).kind == kind
 
 
 def test_a_host_that_pauses_its_leaf_is_the_root():

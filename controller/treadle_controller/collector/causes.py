@@ -16,6 +16,7 @@ from treadle_core.units import format_duration, format_size
 
 _LEAST_SAMPLES = 3  # fewer are a passing burst
 _CULPRIT_SHARE = 0.2  # of the heaviest flow's
+_LEAST_LATENESS = 0.05  # of a normal all-reduce; less is jitter
 _NAMED_IN_SUMMARY = 4
 
 
@@ -53,7 +54,8 @@ def _straggler(now: JobHealth, normal: JobHealth) -> Cause | None:
     """The others wait for a rank whose compute has grown by more than theirs."""
     growth_ns = [a.compute_ns - b.compute_ns for a, b in zip(now.ranks, normal.ranks, strict=True)]
     late_ns = max(growth_ns) - median_low(growth_ns)
-    if late_ns <= max(now.all_reduce_ns - normal.all_reduce_ns, 0) / 2:
+    slowdown_ns = now.all_reduce_ns - normal.all_reduce_ns
+    if late_ns <= max(slowdown_ns / 2, _LEAST_LATENESS * normal.all_reduce_ns):
         return None
     rank = now.ranks[growth_ns.index(max(growth_ns))]
     summary = (
