@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from ipaddress import IPv4Address
@@ -88,15 +88,12 @@ def route_views(fabric: Fabric, switch: Switch, held: list[Entry]) -> list[Route
 
 
 def row_views(fabric: Fabric, switch: Switch, held: Iterable[Entry]) -> list[RowView]:
-    """Return all of `held`. A field's name says how to show it."""
+    """Return all of `held`."""
     found = []
     for item in held:
         if isinstance(item, TableEntry):
-            match = {k: _show(fabric, switch, item.table, k, v) for k, v in item.match or ()}
-            params = {k: _show(fabric, switch, item.table, k, v) for k, v in item.params}
-            if "peer" in params and "role" in params:
-                kind = "endpoint" if params["role"] == "host" else "node"
-                params["peer"] = _show(fabric, switch, item.table, kind, dict(item.params)["peer"])
+            match = field_views(fabric, switch, item.table, dict(item.match or ()))
+            params = field_views(fabric, switch, item.table, dict(item.params))
             match = {"default": "yes"} if item.match is None else match
             found.append(RowView(item.table, match, item.action, params))
         else:
@@ -106,6 +103,17 @@ def row_views(fabric: Fabric, switch: Switch, held: Iterable[Entry]) -> list[Row
             table = "multicast groups" if is_group else "clone sessions"
             found.append(RowView(table, {"id": str(item.id)}, "copy", {"to": copies}))
     return found
+
+
+def field_views(
+    fabric: Fabric, switch: Switch, table: str, fields: Mapping[str, Match]
+) -> dict[str, str]:
+    """Return a table's keys, or an action's parameters. A field's name says how to show it."""
+    shown = {name: _show(fabric, switch, table, name, value) for name, value in fields.items()}
+    if "peer" in shown and "role" in shown:
+        kind = "endpoint" if shown["role"] == "host" else "node"
+        shown["peer"] = _show(fabric, switch, table, kind, fields["peer"])
+    return shown
 
 
 def _port(switch: Switch, number: int) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from treadle_controller.views import field_views
 from treadle_core.units import format_duration, format_size
 from treadle_core.wire.base import Queue
 from treadle_lab.sim.library import library
@@ -13,6 +14,7 @@ from treadle_lab.sim.network import Network
 from treadle_lab.sim.wires import Wire
 
 _TABLE = re.compile(r"\s*table (?P<name>\S+): (?P<outcome>hit|miss)(?: (?P<key>\(.*?\)))?")
+_FIELD = re.compile(r"([^\s(=]+)=(0x[0-9a-f]+)")
 _ACTION = re.compile(r"\s+action (?P<call>(?P<name>\S+)(?: \(.*?\))?)")
 
 
@@ -74,8 +76,9 @@ class FlowTrace:
         for switch, visit in self._visits.items():
             yield switch
             for (table, outcome, _), each in visit.lookups.items():
-                key = f" {each.first_key}" if each.first_key else ""
-                yield f"  {each.count:>7,} x {table}{key}: {outcome}, {each.first_action}"
+                key = self._in_names(switch, table, f"{table} {each.first_key}".rstrip())
+                action = self._in_names(switch, table, each.first_action)
+                yield f"  {each.count:>7,} x {key}: {outcome}, {action}"
             for (wire, queue), sent in visit.departures.items():
                 yield (
                     f"  {sent.packets:>7,} x {queue.name.lower()} queue of {wire}, "
@@ -83,6 +86,13 @@ class FlowTrace:
                     f"up to {format_size(sent.deepest_bytes)} deep, "
                     f"longest wait {format_duration(sent.longest_wait_ns)}, {sent.marked:,} marked"
                 )
+
+    def _in_names(self, switch: str, table: str, text: str) -> str:
+        """Show the fields in `text` as `treadle tables` would."""
+        fabric = self._network.fabric
+        values = {name: int(value, 16) for name, value in _FIELD.findall(text)}
+        shown = field_views(fabric, fabric.switches[switch], table, values)
+        return _FIELD.sub(lambda field: f"{field[1]}={shown[field[1]]}", text)
 
     def _visit(self, switch: str) -> _Visit:
         return self._visits.setdefault(switch, _Visit())

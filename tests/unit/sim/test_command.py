@@ -128,7 +128,9 @@ def test_a_trace_shows_each_switchs_tables_and_queues_and_changes_nothing(sim):
         assert (routes["outcome"], routes["action"], routes["count"]) == ("hit", action, 98)
     queues = [queue for visit in trace.values() for queue in visit["queues"]]
     assert sum(queue["marked"] for queue in queues) == int(flow["marks"]) > 0
-    assert "98 x data queue of leaf1:1 -> h1:0" in sim("scenario.yaml", "--trace", flow["number"])
+    text = sim("scenario.yaml", "--trace", flow["number"])
+    assert "98 x data queue of leaf1:1 -> h1:0" in text
+    assert "98 x routes (destination=10.0.1.1): hit, to_host (port=h1 (port 1)," in text
 
 
 def test_a_sweep_on_several_cores_gives_what_single_runs_give(sim):
