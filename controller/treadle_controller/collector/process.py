@@ -37,6 +37,8 @@ from treadle_core.p4runtime import p4i
 
 log = logging.getLogger("treadle_controller.collector")
 
+_READ_GAP_S = 0.008
+
 _adapter = cache(TypeAdapter)
 _schema = lru_cache(8)(lambda p4info: Schema(p4i.P4Info.FromString(p4info)))
 
@@ -124,13 +126,22 @@ class _Process:
             period_s = monitor.context.period_ns / 1e9
             ends_s = loop.time() + period_s
             await self._follow_targets()
-            if reads := [reader.start(monitor) for reader in self._readers.values()]:
-                await asyncio.wait(reads, timeout=period_s / 2)
+            if reads := await self._start_reads(period_s / 2):
+                await asyncio.wait(reads, timeout=ends_s - period_s / 4 - loop.time())
             monitor.end_period(time.monotonic_ns(), time.time())
             self._follow_alerts()
             self._channel.send((0, monitor.judge.active))
             await self._channel.drain()
             await asyncio.sleep(ends_s - loop.time())
+
+    async def _start_reads(self, within_s: float) -> list[asyncio.Task[None]]:
+        """One at a time, since the controller's writes would queue behind a burst of them."""
+        loop, reads = asyncio.get_running_loop(), []
+        started_s, gap_s = loop.time(), min(_READ_GAP_S, within_s / (len(self._readers) or 1))
+        for index, reader in enumerate(self._readers.values()):
+            await asyncio.sleep(started_s + index * gap_s - loop.time())
+            reads.append(reader.start(self._monitor))
+        return reads
 
     async def _follow_targets(self) -> None:
         switches = self._monitor.context.fabric.switches
