@@ -1,6 +1,7 @@
 """The running controller, with switches that never answer. tests/lab has it with live ones."""
 
 import asyncio
+import gc
 from contextlib import closing
 
 from treadle_controller.controller import Controller
@@ -16,28 +17,44 @@ from treadle_core.profiles import EMBEDDED
 from treadle_core.program import treadle_program
 
 
-async def stop_between_a_reroute_and_what_follows_it(service):
-    running = asyncio.create_task(service.run())
-    await service.prepared.wait()
-    [uplink, *_] = service.controller.state.fabric.switches["leaf1"].fabric_ports
-    service.on_packet("leaf1", 0, link_report_frame(LinkReport(1 << uplink.number, silent=0)))
-    while not service.timings.count:
-        await asyncio.sleep(0)
-    running.cancel()
-    await asyncio.wait([running])
-    await asyncio.sleep(0.01)
+def serve(story, folder, spec):
+    """Run `story` on a service that has just got ready, and return the service's controller."""
+    program = treadle_program()
+    controller = Controller(State(build_fabric(spec), EMBEDDED), Schema(program.p4info))
+
+    def absent(_, name):
+        return Target(name, f"unix:{folder}/{name}.sock")
+
+    async def run(service):
+        running = asyncio.create_task(service.run())
+        await service.prepared.wait()
+        await story(service)
+        running.cancel()
+        await asyncio.wait([running])
+        await asyncio.sleep(0.01)
+
+    with closing(SqliteStore(folder / "state.db")) as store:
+        store.lead()
+        service = Service(controller, program, absent, Snapshots(store))
+        asyncio.run(asyncio.wait_for(run(service), 60))
+    return controller
 
 
 def test_a_stopped_service_decides_nothing_more(tmp_path, caplog):
-    program = treadle_program()
-    controller = Controller(State(build_fabric(leaf_spine()), EMBEDDED), Schema(program.p4info))
+    async def stop_between_a_reroute_and_what_follows_it(service):
+        [uplink, *_] = service.controller.state.fabric.switches["leaf1"].fabric_ports
+        service.on_packet("leaf1", 0, link_report_frame(LinkReport(1 << uplink.number, silent=0)))
+        while not service.timings.count:
+            await asyncio.sleep(0)
 
-    def absent(_, name):
-        return Target(name, f"unix:{tmp_path}/{name}.sock")
-
-    with closing(SqliteStore(tmp_path / "state.db")) as store:
-        store.lead()
-        service = Service(controller, program, absent, Snapshots(store))
-        asyncio.run(asyncio.wait_for(stop_between_a_reroute_and_what_follows_it(service), 30))
+    controller = serve(stop_between_a_reroute_and_what_follows_it, tmp_path, leaf_spine())
     assert controller.deadline_ns == 0
     assert [each.message for each in caplog.records if each.name == "asyncio"] == []
+
+
+def test_getting_ready_leaves_the_cycle_collector_no_long_scan(tmp_path):
+    async def count_objects(_):
+        new, recent, old = (len(gc.get_objects(generation)) for generation in range(3))
+        assert new + recent < old / 4
+
+    serve(count_objects, tmp_path, leaf_spine(spines=16, leaves=24))

@@ -291,6 +291,7 @@ class Service:
         """Work ahead in slices so short that an event never waits for long."""
         while True:
             self._stirred.clear()
+            gc.collect(1)  # the last slice's objects: left to pile up, they make one long pause
             await asyncio.sleep(0)
             slice_ends_s = time.monotonic() + _PREPARE_SLICE_S
             while self._dispatcher.settled() and self.controller.deadline_ns != 0:

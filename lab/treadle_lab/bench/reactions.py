@@ -32,6 +32,8 @@ class Reactions:
     hasty_ns: list[int] = field(default_factory=list)
     """For an event that comes before the controller is ready for it."""
     ready_s: list[float] = field(default_factory=list)
+    deaf_s: list[float] = field(default_factory=list)
+    """The longest that an event would have lain unread, each time the controller got ready."""
 
 
 def react_to_each_link(fabric: Fabric) -> Reactions:
@@ -76,7 +78,7 @@ async def _measure(service: Service) -> Reactions:
         start_over()
         started_s = time.monotonic()
         await _fail(service, link)
-        await service.prepared.wait()
+        found.deaf_s.append(await _longest_turn_s(service.prepared))
         found.ready_s.append(time.monotonic() - started_s)
         start_over()
         await _fail(service, link)
@@ -84,6 +86,15 @@ async def _measure(service: Service) -> Reactions:
     running.cancel()
     await asyncio.wait([running])
     return found
+
+
+async def _longest_turn_s(until: asyncio.Event) -> float:
+    longest_s = 0.0
+    while not until.is_set():
+        started_s = time.monotonic()
+        await asyncio.sleep(0)
+        longest_s = max(longest_s, time.monotonic() - started_s)
+    return longest_s
 
 
 async def _fail(service: Service, link: Link) -> int:

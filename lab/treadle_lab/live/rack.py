@@ -1,6 +1,7 @@
 """All of a lab's embedded switches in one process. A Python apiece would take seconds to start,
 and most of the memory. A switch's name, sent to `rack.control`, restarts that switch."""
 
+import gc
 import os
 import random
 import socket
@@ -20,6 +21,7 @@ from treadle_switch import Event, LiveSwitch, Options
 
 _MANY_SWITCHES = 32
 _PACKET_THREAD = "treadle-switch"
+_YOUNG_OBJECTS = 10_000  # with fewer, calls in flight grow old and bring on scans of the whole heap
 
 
 def main(config: Path, sockets: Path, alone: str) -> None:
@@ -40,6 +42,8 @@ def main(config: Path, sockets: Path, alone: str) -> None:
         time.sleep(0.01)
     with ThreadPoolExecutor(16) as pool:  # opening a packet socket mostly waits for the kernel
         list(pool.map(LiveSwitch.start, switches.values()))
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     (sockets / "rack.control").unlink(missing_ok=True)
     cores = os.sched_getaffinity(0)
     with socket.socket(socket.AF_UNIX) as control:
