@@ -23,6 +23,7 @@ from treadle_core.errors import TreadleError
 from treadle_core.profiles import EMBEDDED
 from treadle_core.program import treadle_program
 from treadle_lab.bench import Result, at_least, at_most, combined
+from treadle_lab.bench.empty_calls import empty_calls
 from treadle_lab.bench.reactions import react_to_each_link
 from treadle_lab.bench.takeover import time_takeovers
 from treadle_lab.live.lab import Lab
@@ -56,6 +57,7 @@ def _decide(spines: int) -> Result:
         _spread("a second event at once, us", [each / 1e3 for each in measured.hasty_ns]),
         _spread("networkx: next hops only, us", baseline_us),
         _spread("ready for the next event, s", measured.ready_s),
+        _spread("the longest stall meanwhile, ms", [each * 1e3 for each in measured.deaf_s]),
     ]
     return Result(targets, {f"{where}, 32 leaves, 1,024 endpoints at 1:1": rows})
 
@@ -65,17 +67,20 @@ def confirm() -> Result:
     # Probes would only take the processor from the switches' servers; carrier finds these cuts.
     spec = leaf_spine(spines=4, leaves=60, hosts_per_leaf=1, controller={"probe_period": "200 ms"})
     fabric = build_fabric(spec)
-    reactions = []
+    reactions, empty_ms = [], []
     with (
         tempfile.TemporaryDirectory(prefix="treadle-") as folder,
         start_lab(fabric, folder=Path(folder)) as lab,
+        empty_calls(lab) as time_empty_calls,
     ):
         for link in random.Random(1).sample(_fabric_links(fabric), _CONFIRMED_EVENTS):
             reactions.append(_flip(lab, link, up=False))
             _flip(lab, link, up=True)
+            empty_ms.append(time_empty_calls() / 1e6)
     total_ms = [(each["decide_ns"] + each["write_ns"]) / 1e6 for each in reactions]
     rows = [
         _spread("link report to every switch confirmed, ms", total_ms),
+        _spread("a call that does nothing to every switch at once, ms", empty_ms),
         _spread("switches written", [each["switches"] for each in reactions]),
         _spread("updates", [each["updates"] for each in reactions]),
     ]
