@@ -13,6 +13,7 @@ from tests import int_vectors as v
 from tests.ptf.packets import FABRIC, ROUTER
 from tests.unit.test_collector import last_hop
 from treadle_controller.collector.context import Context
+from treadle_controller.collector.pace import Pace
 from treadle_controller.fabric import End
 from treadle_controller.live.collector import CollectorError, CollectorProcess
 from treadle_controller.mechanisms.liveness import LinkReport, link_report_frame
@@ -101,3 +102,19 @@ def test_with_no_c_compiler_the_routes_say_why(monkeypatch):
 
     monkeypatch.setenv("CC", "no-such-cc")
     with_collector(story)
+
+
+@pytest.mark.parametrize("switches", [2, 64, 3000])
+def test_reads_come_one_at_a_time_in_the_first_half_of_a_period(switches):
+    times_s = [Pace().due_s(7, 1, index, switches) for index in range(switches)]
+    assert 7 == times_s[0] < times_s[-1] < 7.5
+    assert len(set(times_s)) == switches
+
+
+def test_reads_give_way_to_a_reroute_but_still_come_within_their_period():
+    pace = Pace()
+    pace.on_reroute(7.01)
+    assert pace.due_s(7, 1, 5, 64) == pytest.approx(7.11)
+    pace.on_reroute(7.95)
+    assert pace.due_s(7, 1, 5, 64) < 7.75
+    assert pace.due_s(9, 1, 0, 64) == 9

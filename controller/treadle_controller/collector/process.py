@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from treadle_controller.collector.channel import Channel, Start, Targets
 from treadle_controller.collector.counters import SwitchCounters
 from treadle_controller.collector.metrics import metrics_text
 from treadle_controller.collector.monitor import Monitor
+from treadle_controller.collector.pace import Pace
 from treadle_controller.collector.reports import Collector, PacketPath
 from treadle_controller.collector.views import Alert, Baseline, FlowView, Picture, ReportCounts
 from treadle_controller.fabric import Switch
@@ -36,8 +37,6 @@ from treadle_core.errors import TreadleError
 from treadle_core.p4runtime import p4i
 
 log = logging.getLogger("treadle_controller.collector")
-
-_READ_GAP_S = 0.008
 
 _adapter = cache(TypeAdapter)
 _schema = lru_cache(8)(lambda p4info: Schema(p4i.P4Info.FromString(p4info)))
@@ -70,6 +69,7 @@ class _Process:
         self._monitor = Monitor(start.context, collector, _load(start.memory), time.time())
         self._targets: Targets = {}
         self._readers: dict[str, _Reader] = {}
+        self._pace = Pace()
         self._saved = 0
         self._logged: dict[int, object] = {}
 
@@ -77,6 +77,7 @@ class _Process:
         monitor = self._monitor
         handlers: Mapping[str, Callable[..., Any]] = {
             "context": self._on_context,
+            "reroute": lambda: self._pace.on_reroute(time.monotonic()),
             "progress": monitor.on_progress,
             "counts": lambda: monitor.collector.counts,
             "paths": monitor.paths_after,
@@ -126,7 +127,7 @@ class _Process:
             period_s = monitor.context.period_ns / 1e9
             ends_s = loop.time() + period_s
             await self._follow_targets()
-            if reads := await self._start_reads(period_s / 2):
+            if reads := await self._start_reads(period_s):
                 await asyncio.wait(reads, timeout=ends_s - period_s / 4 - loop.time())
             monitor.end_period(time.monotonic_ns(), time.time())
             self._follow_alerts()
@@ -134,12 +135,12 @@ class _Process:
             await self._channel.drain()
             await asyncio.sleep(ends_s - loop.time())
 
-    async def _start_reads(self, within_s: float) -> list[asyncio.Task[None]]:
-        """One at a time, since the controller's writes would queue behind a burst of them."""
-        loop, reads = asyncio.get_running_loop(), []
-        started_s, gap_s = loop.time(), min(_READ_GAP_S, within_s / (len(self._readers) or 1))
+    async def _start_reads(self, period_s: float) -> list[asyncio.Task[None]]:
+        started_s, reads = time.monotonic(), []
         for index, reader in enumerate(self._readers.values()):
-            await asyncio.sleep(started_s + index * gap_s - loop.time())
+            due_s = partial(self._pace.due_s, started_s, period_s, index, len(self._readers))
+            while (wait_s := due_s() - time.monotonic()) > 0:
+                await asyncio.sleep(wait_s)
             reads.append(reader.start(self._monitor))
         return reads
 

@@ -103,7 +103,7 @@ class CollectorProcess:
         return True
 
     def tell(self, name: str, *arguments: object) -> None:
-        """Send news that a later message makes good if this one is lost."""
+        """Send news that the collector can do without, or that a later message makes good."""
         if self._channel and self._channel.backlog_bytes < _MAX_BACKLOG_BYTES:
             self._channel.send((0, name, arguments))
 

@@ -190,6 +190,8 @@ class Service:
         decided_ns: int,
     ) -> None:
         state = self.controller.state
+        if flipped:
+            self.collector.tell("reroute")
         confirmed_ns = await asyncio.shield(written)
         if flipped:
             cause = ", ".join(
