@@ -73,14 +73,15 @@ def confirm() -> Result:
         start_lab(fabric, folder=Path(folder)) as lab,
         empty_calls(lab) as time_empty_calls,
     ):
-        for link in random.Random(1).sample(_fabric_links(fabric), _CONFIRMED_EVENTS):
+        for link in random.Random(1).sample(_fabric_links(fabric), 1 + _CONFIRMED_EVENTS):
             reactions.append(_flip(lab, link, up=False))
             _flip(lab, link, up=True)
             empty_ms.append(time_empty_calls() / 1e6)
-    total_ms = [(each["decide_ns"] + each["write_ns"]) / 1e6 for each in reactions]
+    first_ms, *total_ms = [(each["decide_ns"] + each["write_ns"]) / 1e6 for each in reactions]
     rows = [
         _spread("link report to every switch confirmed, ms", total_ms),
-        _spread("a call that does nothing to every switch at once, ms", empty_ms),
+        _spread("the first cut, as the lab still starts, ms", [first_ms]),
+        _spread("a call that does nothing to every switch at once, ms", empty_ms[1:]),
         _spread("switches written", [each["switches"] for each in reactions]),
         _spread("updates", [each["updates"] for each in reactions]),
     ]
