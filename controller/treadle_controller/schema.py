@@ -1,6 +1,7 @@
 """Translates entries to and from P4Runtime, by a program's P4Info."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from treadle_controller.entries import (
@@ -33,6 +34,10 @@ class Schema:
         self.counters = {counter.preamble.alias: counter for counter in p4info.counters}
         self._table_by_id = {table.preamble.id: table for table in p4info.tables}
         self._action_by_id = {action.preamble.id: action for action in p4info.actions}
+        self._keys = {
+            name: {field.name: field for field in table.match_fields}
+            for name, table in self.tables.items()
+        }
 
     def encode(self, item: Entry) -> p4r.Entity:
         """Return `item` as an entity, or raise an error that says how it misfits the program."""
@@ -110,19 +115,11 @@ class Schema:
         target.table_id = table.preamble.id
         target.priority = row.priority
         target.is_default_action = row.match is None
-        fields = {field.name: field for field in table.match_fields}
         for name, value in row.match or ():
-            field = _find(fields, name, "key")
+            field = _find(self._keys[row.table], name, "key")
             _encode_match(field, value, target.match.add(field_id=field.id))
-        if not row.action:  # a default entry with no action resets the table's default
-            return
-        action = _find(self.actions, row.action, "action")
-        target.action.action.action_id = action.preamble.id
-        params, given = {param.name: param for param in action.params}, dict(row.params)
-        if params.keys() != given.keys():
-            raise TreadleError(f"{row.action} takes ({', '.join(params)})")
-        for name, param in params.items():
-            target.action.action.params.add(param_id=param.id, value=_bytes(param, given[name]))
+        if row.action:  # a default entry with no action resets the table's default
+            target.action.action.MergeFromString(_encode_call(self, row.action, row.params))
 
     def _decode_row(self, row: p4r.TableEntry) -> TableEntry:
         table = self._table_by_id[row.table_id]
@@ -161,6 +158,20 @@ def _bytes(field: p4i.MatchField | p4i.Action.Param, value: int) -> bytes:
     if value >> field.bitwidth:
         raise TreadleError(f"{field.name}={value} does not fit in {field.bitwidth} bits")
     return encode_int(value)
+
+
+@lru_cache(maxsize=1 << 14)
+def _encode_call(schema: Schema, name: str, values: tuple[tuple[str, int], ...]) -> bytes:
+    """Many rows make the same call, which costs more to encode than the rest of a row."""
+    action = _find(schema.actions, name, "action")
+    given, names = dict(values), [param.name for param in action.params]
+    if given.keys() != set(names):
+        raise TreadleError(f"{name} takes ({', '.join(names)})")
+    call = p4r.Action(action_id=action.preamble.id)
+    for param in action.params:
+        call.params.add(param_id=param.id, value=_bytes(param, given[param.name]))
+    encoded: bytes = call.SerializeToString()
+    return encoded
 
 
 def _encode_match(field: p4i.MatchField, value: Match, target: p4r.FieldMatch) -> None:
