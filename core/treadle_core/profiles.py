@@ -6,7 +6,6 @@ from enum import StrEnum
 
 from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
-from treadle_core.wire.base import Queue
 from treadle_core.wire.multicast import MULTICAST_MAX_LIST, MULTICAST_SLOTS
 from treadle_core.wire.telemetry import INT_MAX_STACK_WORDS
 
@@ -104,10 +103,11 @@ class Profile:
 
     buffer_bytes: int = 1_600_000
     """The buffer available to a congested port's queues. ICI's thresholds stay within it."""
+    queue_priorities: tuple[int, ...] = (0, 1, 1, 1)
+    """Each queue's strict priority, by `wire.base.Queue`. The congesting queue waits for the data
+    queue, so a flow that is moved there does not overtake its own packets."""
     queue_weights: tuple[int, ...] = (1, 4, 4, 16)
-    """Each queue's share of a busy port, by `wire.base.Queue`. No queue can be starved."""
-    ordered_queues: tuple[int, ...] = (Queue.DATA, Queue.CONGESTING)
-    """The second queue never overtakes the first, so isolating a flow does not reorder it."""
+    """Each queue's share among those of its priority."""
 
     max_groups: int = 32_767
     max_group_nodes: int = 65_536
@@ -178,7 +178,6 @@ BMV2 = Profile(
     hop_latency_ns=2_000_000,
     probe_period_ns=200_000_000,
     silence_hold_ns=2_000_000_000,
-    ordered_queues=(),
     max_groups=4096,
     max_group_nodes=4096,
 )
@@ -197,7 +196,6 @@ def _tofino_profiles(chip: Chip) -> list[Profile]:
         hop_latency_ns=2_000,
         probe_period_ns=1 << 17,
         silence_hold_ns=0,
-        ordered_queues=(),
         multicast_slots=16_384,
         multicast_children=32,
         int_stack_words=31,

@@ -342,7 +342,7 @@ def _traffic_options(options: Options) -> dict[str, object]:
         "max_cells": options.queue_capacity or unlimited,
         "cell_bytes": options.cell_bytes or 0,
         "weights": options.queue_weights,
-        "ordered_queues": options.ordered_queues,
+        "priorities": options.queue_priorities,
         "event_port": options.event_port or 0,
         "events": sum(1 << event for event in options.events),
         "tick_ns": options.tick_ns or 0,

@@ -120,7 +120,7 @@ def _options(given: argparse.Namespace) -> Options:
         cell_bytes=given.cell_bytes,
         queue_capacity=given.queue_capacity,
         queue_weights=given.queue_weights,
-        ordered_queues=given.ordered_queues,
+        queue_priorities=given.queue_priorities,
         port_rates_bps=dict(given.port_rate),
         pfc=given.pfc,
         event_port=given.event_port,
@@ -217,11 +217,11 @@ def _switch_parser() -> argparse.ArgumentParser:
         help="each queue's share of its port; 0 is strict priority",
     )
     add(
-        "--ordered-queues",
+        "--queue-priorities",
         type=_listed(int),
         default=(),
-        metavar="A,B",
-        help="queue B sends no packet while an older one waits in queue A",
+        metavar="P,...",
+        help="each weighted queue's strict priority, from 0 to 7; the highest goes first",
     )
     add(
         "--port-rate",

@@ -47,8 +47,9 @@ class Options:
     queue_weights: tuple[int, ...] = ()
     """Each queue's weight. Queues with no weight, or 0, are served first, by strict priority.
     The others share the remaining bandwidth by deficit round robin."""
-    ordered_queues: tuple[int, ...] = ()
-    """Two queues. No packet leaves the second while an older one waits in the first."""
+    queue_priorities: tuple[int, ...] = ()
+    """Each weighted queue's strict priority, 0 if left out. The highest goes first, and weights
+    count only among equals."""
     port_rates_bps: Mapping[int, int] = field(default_factory=dict)
     queue_rates_bps: Mapping[tuple[int, int], int] = field(default_factory=dict)
     """The greatest rate of some queues, by (port, queue)."""
@@ -78,10 +79,11 @@ class Options:
         check_range("tick_ns", self.tick_ns, 1000, 10**15)
         for weight in self.queue_weights:
             check_range("a queue's weight", weight, 0, 1 << 16)
-        for queue in self.ordered_queues:
-            check_range("an ordered queue", queue, 0, self.priority_queues - 1)
-        if self.ordered_queues and not len(self.ordered_queues) == len({*self.ordered_queues}) == 2:
-            raise TreadleError(f"name two ordered queues, not {self.ordered_queues}")
+        for priority in self.queue_priorities:
+            check_range("a queue's priority", priority, 0, MAX_QUEUES - 1)
+        weights = self.queue_weights[: len(self.queue_priorities)]
+        if len(weights) < len(self.queue_priorities) or not all(weights):
+            raise TreadleError("a queue that is given a priority needs a weight above 0")
         for port, rate_bps in self.port_rates_bps.items():
             check_port(port)
             check_range(f"the rate of port {port}", rate_bps, 1, MAX_RATE_BPS)
@@ -106,8 +108,8 @@ class Options:
             raise TreadleError(
                 f"{chip} counts in nanoseconds and cells of {CELL_BYTES[chip]} bytes"
             )
-        if self.events or self.ordered_queues:
-            raise TreadleError(f"{chip} has neither event packets nor ordered queues")
+        if self.events:
+            raise TreadleError(f"{chip} has no event packets")
 
 
 def check_port(port: int) -> None:

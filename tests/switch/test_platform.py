@@ -67,6 +67,14 @@ def test_weighted_queues_share_bytes_by_weight_after_the_strict_ones():
     assert 1500 * rest.count(1) / (200 * rest.count(0)) == pytest.approx(3, rel=0.03)
 
 
+def test_weights_count_only_among_the_queues_of_the_highest_waiting_priority():
+    switch = PLATFORM.start(priority_queues=3, queue_weights=(9, 1, 3), queue_priorities=(0, 1, 1))
+    pile_up(switch, [frame(priority=priority, size=256) for priority in (0, 1, 2)] * 30)
+    order = column(switch.step(1, 90), "priority")
+    assert order[:20].count(2) == 15
+    assert order[60:] == [0] * 30
+
+
 def test_queues_share_one_port_s_rate_with_no_rounding_drift():
     switch = PLATFORM.start(priority_queues=2, nanoseconds=True, port_rates_bps={1: 3 * 10**9})
     sent = [each for n in range(60) for each in switch.process(2, frame(priority=n % 2))]
@@ -167,6 +175,8 @@ def test_a_trace_names_each_step_with_its_source_line():
     [
         ({"priority_queues": 9}, "from 1 to 8"),
         ({"queue_weights": (1, 2)}, "2 weights for 1 queues"),
+        ({"queue_priorities": (1,)}, "a queue that is given a priority needs a weight"),
+        ({"queue_weights": (1,), "queue_priorities": (8,)}, "a queue's priority must be"),
         ({"port_rates_bps": {1: 0}}, "the rate of port 1"),
         ({"events": frozenset({Event.PAUSE})}, "need an event port"),
         ({"tick_ns": 1000}, "given together"),

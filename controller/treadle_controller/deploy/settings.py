@@ -50,7 +50,7 @@ def _embedded_flags(state: State, switch: Switch) -> list[str]:
         "cell-bytes": profile.cell_bytes,
         "queue-capacity": profile.depth_of(QUEUE_PACKETS * mtu, mtu),
         "queue-weights": ",".join(map(str, profile.queue_weights)),
-        "ordered-queues": ",".join(str(int(queue)) for queue in profile.ordered_queues),
+        "queue-priorities": ",".join(map(str, profile.queue_priorities)),
         "event-port": profile.event_port,
         "events": "tick,port-down,port-up,queue-drop,pause,receive-drop",
         "tick-ns": state.probe_period_ns,

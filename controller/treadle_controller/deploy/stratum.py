@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from treadle_controller.protocols.chassis import QUEUE_PACKETS, Chassis, ChassisPort
+from treadle_core.wire.base import Queue
 
 _PLATFORMS = {"tofino1": "PLT_GENERIC_BAREFOOT_TOFINO", "tofino2": "PLT_GENERIC_BAREFOOT_TOFINO2"}
 
@@ -53,11 +54,12 @@ def _shaping(device_id: int, chassis: Chassis) -> Iterator[str]:
 
 
 def _queues(chassis: Chassis) -> Iterator[str]:
-    """Yield a port's queues. All have one priority, so weights share the port and none starves."""
+    """Yield a port's queues."""
     cells = chassis.frame_cells
-    for queue, weight in enumerate(chassis.queue_weights):
+    for queue in Queue:
         yield (
-            f"queue_id: {queue} priority: PRIO_0 weight: {weight} pool: EGRESS_APP_POOL_0 "
+            f"queue_id: {queue:d} priority: PRIO_{chassis.queue_priorities[queue]} "
+            f"weight: {chassis.queue_weights[queue]} pool: EGRESS_APP_POOL_0 "
             f"minimum_guaranteed_cells: {2 * cells} baf: BAF_80_PERCENT "
             f"base_use_limit: {QUEUE_PACKETS * cells} hysteresis: {2 * cells}"
         )

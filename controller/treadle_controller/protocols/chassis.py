@@ -61,6 +61,7 @@ class Chassis:
     chip: Chip
     ports: tuple[ChassisPort, ...]
     port_map: PortMap
+    queue_priorities: tuple[int, ...]
     queue_weights: tuple[int, ...]
     frame_cells: int
     """The cells that a packet of the fabric's MTU takes."""
@@ -125,6 +126,7 @@ def chassis_of(
         chip,
         tuple(cabled),
         ports,
+        profile.queue_priorities,
         profile.queue_weights,
         _cells(chip, fabric.mtu),
     )

@@ -127,8 +127,6 @@ def summarise(samples: Mapping[tuple[str, Setup], Sequence[Mapping[str, float]]]
     notes = [
         "`both` is isolation with uncoordinated DCQCN. A figure is a mean over the seeds, with its "
         "95% interval. A p99 leaves out any seed with fewer than 200 such flows.",
-        "No packet is reordered only because `ordered_queues` holds the congesting queue behind "
-        "older packets of the data queue, which no chip does.",
         f"Targets compare `{ICI}` with the best of the four DCQCN rows, metric by metric.",
     ]
     return Result(targets(tables), shown, notes)

@@ -247,7 +247,7 @@ class Network:
             "slow_queue": Queue.DETOUR,
             "slow_ns": seed_interval_ns(state.probe_period_ns) if profile.chip else 0,
             "weights": profile.queue_weights,
-            "ordered_queues": profile.ordered_queues,
+            "priorities": profile.queue_priorities,
             "lossless_queues": sum(1 << queue for queue in settings.lossless_queues),
             "host_queue": Queue.DATA,
             "pause_alpha": settings.pause_alpha,

@@ -67,14 +67,8 @@ static inline tsw_packet *port_pop(tsw_port *port, u8 index, const tsw_traffic_o
     return packet;
 }
 
-/* Returns a bit for each queue that has a packet to send, and is not held back by `paused` or by
- * `ordered_queues`. */
-static inline u8 port_ready(const tsw_port *port, u8 paused, const tsw_traffic_options *options) {
-    u8 first = options->ordered_queues[0], second = options->ordered_queues[1];
-    const tsw_packet *older = port->queues[first].head, *newer = port->queues[second].head;
-    bool waits = first != second && older && newer && older->enqueued_ns <= newer->enqueued_ns;
-    return port->backlogged & ~paused & ~(waits << second);
-}
+/* Returns a bit for each queue that has a packet to send, and is not among those `held`. */
+static inline u8 port_ready(const tsw_port *port, u8 held) { return port->backlogged & ~held; }
 
 /* Returns when the first packet of a queue is free of the queue's shaper and the port's latency. */
 static inline u64 queue_due_ns(const tsw_port *port, u8 index) {

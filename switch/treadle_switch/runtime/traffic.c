@@ -61,7 +61,7 @@ static void list_as_busy(tsw_traffic *traffic, tsw_port *port) {
 static void enqueue(void *context, tsw_packet *packet) {
     tsw_traffic *traffic = context;
     tsw_port *port = &traffic->ports[packet->port];
-    if (!port_ready(port, port->paused, &traffic->options))
+    if (!port_ready(port, port->paused))
         port->free_ns = MAX(port->free_ns, traffic->now_ns);
     if (port_push(port, packet, &traffic->options)) {
         list_as_busy(traffic, port);
@@ -119,8 +119,8 @@ static void set_paused(tsw_traffic *traffic, tsw_port *port, u8 queue, bool paus
     raise_event(traffic, (tsw_event){.kind = kind, .queue = queue, .port = port - traffic->ports});
 }
 
-static u64 due_ns(const tsw_traffic *traffic, const tsw_port *port) {
-    u8 ready = port_ready(port, port->paused, &traffic->options);
+static u64 due_ns(const tsw_port *port) {
+    u8 ready = port_ready(port, port->paused);
     u64 due = ready && !port->is_timed ? port->free_ns : NEVER;
     for (u8 queue = 0; port->is_timed && ready >> queue; queue++)
         if (ready >> queue & 1) due = MIN(due, MAX(port->free_ns, queue_due_ns(port, queue)));
@@ -139,7 +139,7 @@ static tsw_port *earliest_port(tsw_traffic *traffic, u64 *due) {
             *link = port->next;
             continue;
         }
-        if (due_ns(traffic, port) < *due) *due = due_ns(traffic, earliest = port);
+        if (due_ns(port) < *due) *due = due_ns(earliest = port);
         link = &port->next;
     }
     return earliest;
@@ -149,7 +149,7 @@ static void run_port(tsw_traffic *traffic, tsw_port *port) {
     for (u8 queue = 0; port->paused >> queue; queue++)
         if (port->queues[queue].resume_ns <= traffic->now_ns)
             set_paused(traffic, port, queue, false);
-    u8 ready = port_ready(port, port_held(port, traffic->now_ns), &traffic->options);
+    u8 ready = port_ready(port, port_held(port, traffic->now_ns));
     if (ready && port->free_ns <= traffic->now_ns) serve(traffic, port, ready);
 }
 
@@ -237,7 +237,7 @@ bool tsw_traffic_step(tsw_traffic *traffic, u16 number, u64 now_ns) {
     tsw_traffic_advance(traffic, now_ns);
     tsw_port *port = &traffic->ports[number];
     if (!port->backlogged) return false;
-    serve(traffic, port, port_ready(port, 0, &traffic->options));
+    serve(traffic, port, port->backlogged);
     tsw_traffic_advance(traffic, now_ns);
     return true;
 }
@@ -300,7 +300,7 @@ void tsw_traffic_reset_settings(tsw_traffic *traffic) {
     for (u8 queue = 0; queue < TSW_QUEUES; queue++) {
         u32 weight = traffic->options.weights[queue];
         first.pause_classes[queue] = queue;
-        first.priorities[queue] = weight ? 0 : queue + 1;
+        first.priorities[queue] = weight ? traffic->options.priorities[queue] : TSW_QUEUES + queue;
         first.quanta[queue] = weight * TSW_QUANTUM;
     }
     tsw_lock(traffic->sw);

@@ -13,7 +13,7 @@ typedef struct {
     uint32_t max_packets, max_cells; /* in each queue */
     uint32_t cell_bytes;             /* 0: depths count packets */
     uint32_t weights[TSW_QUEUES];    /* 0: strict priority, served before all weighted queues */
-    uint8_t ordered_queues[2]; /* the second never overtakes the first; equal means no such pair */
+    uint8_t priorities[TSW_QUEUES];  /* of the weighted queues: only equals share by weight */
     uint16_t event_port;
     uint32_t events; /* a bit for each tsw_event_kind */
     uint64_t tick_ns;

@@ -42,7 +42,7 @@ class Packet(NamedTuple):
 class Leaf:
     """leaf1 of the default fabric. Only the port to its first host is shaped."""
 
-    def __init__(self, start_ns=10**6, ordered_queues=VIRTUAL.ordered_queues, **congestion):
+    def __init__(self, start_ns=10**6, queue_priorities=VIRTUAL.queue_priorities, **congestion):
         self.fabric = build_fabric(leaf_spine(congestion=congestion))
         self.switch = Switch(
             Options(
@@ -52,7 +52,7 @@ class Leaf:
                 cell_bytes=VIRTUAL.cell_bytes,
                 queue_capacity=2**19 - 1,
                 queue_weights=VIRTUAL.queue_weights,
-                ordered_queues=ordered_queues,
+                queue_priorities=queue_priorities,
                 port_rates_bps={HOST_PORT: 100 * 10**9},
             )
         )
@@ -228,7 +228,7 @@ def test_order_survives_bursts_pauses_and_the_clock_wrapping(start_ns):
 
 
 def test_isolating_a_flow_reorders_it_unless_the_scheduler_keeps_the_two_queues_in_order():
-    plain, ordered = Leaf(ordered_queues=()), Leaf()
+    plain, ordered = Leaf(queue_priorities=()), Leaf()
     for leaf in (plain, ordered):
         leaf.overload(500)
     assert plain.reordered() > 0 == ordered.reordered()

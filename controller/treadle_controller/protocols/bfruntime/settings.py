@@ -19,6 +19,16 @@ PORTS, GROUPS = "$PORT", "tm.ppg.cfg"
 CLASSES = range(8)
 
 _AUTONEGOTIATION = {None: "PM_AN_DEFAULT", True: "PM_AN_FORCE_ENABLE", False: "PM_AN_FORCE_DISABLE"}
+_SCHEDULING_PRIORITIES = (
+    "LOW",
+    "1",
+    "2",
+    "3",
+    "4",
+    "5",
+    "6",
+    "HIGH",
+)  # as the driver reads them back
 _FIRE_CODE_GBPS = 10, 40
 _ALWAYS_CORRECTED_GBPS = 200, 400
 
@@ -107,7 +117,11 @@ def _queue_rows(
         "tail_drop_enable": not is_lossless,  # the pauses at the ingress ports bound such a queue
     }
     yield Row("tm.queue.buffer", key, buffer, "shared_pool", pipe)
-    yield Row("tm.queue.sched_cfg", key, {"dwrr_weight": chassis.queue_weights[queue]}, pipe=pipe)
+    scheduling = {
+        "max_priority": _SCHEDULING_PRIORITIES[chassis.queue_priorities[queue]],
+        "dwrr_weight": chassis.queue_weights[queue],
+    }
+    yield Row("tm.queue.sched_cfg", key, scheduling, pipe=pipe)
     if port:
         yield Row("tm.queue.cfg", key, {"pfc_cos": port.priority(queue)}, pipe=pipe)
 

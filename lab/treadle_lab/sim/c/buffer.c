@@ -101,23 +101,13 @@ static bool is_stuck(const struct sim *sim, const struct port *port, int queue, 
     return port->paused >> queue & 1 && now_ns(sim) - port->paused_since_ns[queue] >= stuck_ns;
 }
 
-/* Returns the paused queue that holds up `queue`: itself, or the one that it may not overtake. */
-static int stuck_behind(const struct sim *sim, const struct port *port, int queue,
-                        uint64_t stuck_ns) {
-    if (is_stuck(sim, port, queue, stuck_ns))
-        return queue;
-    int first = sim->config.ordered_queues[0];
-    bool follows = queue == sim->config.ordered_queues[1] && port->backlogged >> first & 1;
-    return follows && is_stuck(sim, port, first, stuck_ns) ? first : -1;
-}
-
 int sim_read_waits(struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int capacity) {
     sim_catch_up(sim);
     int count = 0;
     for (int index = 0; index < sim->ports.count * SIM_QUEUES; index++) {
         const struct port *port = port_at(sim, index / SIM_QUEUES);
-        int queue = index % SIM_QUEUES, paused = stuck_behind(sim, port, queue, stuck_ns);
-        if (paused < 0)
+        int queue = index % SIM_QUEUES;
+        if (!is_stuck(sim, port, queue, stuck_ns))
             continue;
         bool seen[TSW_PORTS][SIM_QUEUES] = {0};
         for (const tsw_packet *packet = port->queues[queue].first; packet; packet = packet->next) {
@@ -127,7 +117,7 @@ int sim_read_waits(struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int
             seen[packet->arrival_port][priority] = true;
             const struct port *sender = port->node->ports[packet->arrival_port]->peer;
             if (is_stuck(sim, sender, priority, stuck_ns) && count++ < capacity)
-                out[count - 1] = (struct sim_wait){sender->index, priority, port->index, paused};
+                out[count - 1] = (struct sim_wait){sender->index, priority, port->index, queue};
         }
     }
     return count;

@@ -45,8 +45,8 @@ struct sim_config {
     uint64_t uncabled_ns;   /* from the queue of a port with no cable to its egress */
     uint8_t slow_queue;     /* of such a port, which a chip's shaper would hold back... */
     uint64_t slow_ns;       /* ...for this long; 0 for no such queue */
-    uint32_t weights[SIM_QUEUES];
-    uint8_t ordered_queues[2]; /* the second never overtakes the first; equal for no such pair */
+    uint8_t priorities[SIM_QUEUES]; /* strict, each below SIM_QUEUES: the highest goes first */
+    uint32_t weights[SIM_QUEUES];   /* among the queues of one priority */
 
     uint8_t lossless_queues; /* a bit for each queue that PFC protects */
     uint8_t host_queue;      /* the priority of the hosts' data */

@@ -12,12 +12,7 @@ static uint32_t cells_of(const struct sim *sim, const tsw_packet *packet) {
 }
 
 /* The queues that have a packet and may send it. */
-static unsigned ready_queues(const struct sim *sim, const struct port *port) {
-    unsigned first = sim->config.ordered_queues[0], second = sim->config.ordered_queues[1];
-    bool waits = port->backlogged >> first & port->backlogged >> second & (first != second) &&
-                 port->queues[first].first->enqueued_ns <= port->queues[second].first->enqueued_ns;
-    return port->backlogged & ~port->paused & ~((unsigned)waits << second);
-}
+static unsigned ready_queues(const struct port *port) { return port->backlogged & ~port->paused; }
 
 static void push(struct queue *queue, tsw_packet *packet) {
     packet->next = NULL;
@@ -123,7 +118,7 @@ static void enqueue(void *context, tsw_packet *packet) {
     port->counters.queued_bytes += packet->length;
     port->counters.peak_bytes = MAX(port->counters.peak_bytes, port->counters.queued_bytes);
     port->backlogged |= (uint8_t)(1 << packet->priority);
-    if (ready_queues(sim, port))
+    if (ready_queues(port))
         wake_when_free(sim, port);
 }
 
@@ -222,22 +217,26 @@ static void run_egress(struct sim *sim, struct node *node, tsw_packet *packet, u
 }
 
 /*
- * Start-time fair queueing (Goyal, Vin and Cheng, 1996): the ready queues share the port by weight,
- * and one that has been idle or paused has built up no credit. Ties go to the higher queue.
+ * Strict priority, and then start-time fair queueing (Goyal, Vin and Cheng, 1996): the ready queues
+ * of the highest priority share the port by weight, and one that has been idle or paused has built
+ * up no credit. Ties go to the higher queue.
  */
 static int choose_queue(const struct sim *sim, struct port *port, unsigned ready) {
     int chosen = 0;
+    uint8_t highest = 0;
     uint64_t earliest = UINT64_MAX;
     for (; ready; ready &= ready - 1) {
         int index = __builtin_ctz(ready);
-        uint64_t start = MAX(port->queues[index].finish, port->virtual_time);
-        if (start <= earliest) {
+        uint8_t priority = sim->config.priorities[index];
+        uint64_t start = MAX(port->queues[index].finish, port->virtual_times[priority]);
+        if (priority > highest || (priority == highest && start <= earliest)) {
+            highest = priority;
             earliest = start;
             chosen = index;
         }
     }
     struct queue *queue = &port->queues[chosen];
-    port->virtual_time = earliest;
+    port->virtual_times[highest] = earliest;
     uint64_t line_bytes = queue->first->length + SIM_LINE_OVERHEAD;
     queue->finish = earliest + line_bytes * sim->cost_per_byte[chosen];
     return chosen;
@@ -245,7 +244,7 @@ static int choose_queue(const struct sim *sim, struct port *port, unsigned ready
 
 void switch_send_next(struct sim *sim, struct port *port) {
     unsigned ready;
-    while ((ready = ready_queues(sim, port)) && is_free(sim, port)) {
+    while ((ready = ready_queues(port)) && is_free(sim, port)) {
         int index = choose_queue(sim, port, ready);
         tsw_packet *packet = dequeue(sim, port, index);
         uint64_t was_busy_until_ps = port->busy_until_ps;
