@@ -41,8 +41,9 @@ class NicSettings(Section):
     """Overrides of the algorithm's default parameters."""
     recovery: Literal["go-back-n", "selective-repeat"] = "go-back-n"
     payload: Annotated[SizeBytes, Field(ge=64, le=8192, multiple_of=4)] = 1024
-    window: Annotated[SizeBytes, Field(le=2**40)] = 0
-    """A cap on each queue pair's bytes in flight, whatever the algorithm. 0 is none."""
+    window: Annotated[SizeBytes, Field(le=2**40)] | None = None
+    """A cap on each queue pair's bytes in flight, whatever the algorithm. 0 is no cap. By default
+    it is what the pair's present rate sends in the fabric's longest round trip, and an eighth."""
     timeout: Annotated[_Duration, Field(ge=1000)] | None = None
     """The retransmission timeout. By default it follows the path's round-trip time."""
     retries: Annotated[int, Field(ge=0, lt=2**32)] = 7
@@ -135,7 +136,8 @@ class Nic:
             "base_rtt_ns": base_rtt_ns,
             "payload_bytes": settings.payload,
             "ack_every": settings.packets_an_ack(algorithms),
-            "window_bytes": settings.window,
+            "window_bytes": settings.window or 0,
+            "window_follows_rate": settings.window is None,
             "retries": settings.retries,
             "cnp_gap_ns": algorithm.cnp_gap_ns if settings.cnp_gap is None else settings.cnp_gap,
             "depth_bytes": profile.cell_bytes or settings.payload + c.ROCE_DATA_OVERHEAD,

@@ -35,8 +35,9 @@ struct roce_config {
     uint64_t rate_bps;
     uint64_t base_rtt_ns;   /* of the fabric's longest path, with empty queues */
     uint32_t payload_bytes; /* in a full packet: a multiple of 4 */
-    uint32_t ack_every;     /* packets; a message's end or a full window also asks for an ACK */
+    uint32_t ack_every;     /* packets, at most: a message's end or a window also asks for ACKs */
     uint64_t window_bytes;  /* a cap on each queue pair's bytes in flight; 0 for none */
+    bool window_follows_rate; /* also cap them at what its present rate sends in `base_rtt_ns` */
     uint32_t retries;       /* timeouts in a row before a queue pair fails */
     uint64_t cnp_gap_ns;    /* the least time between a queue pair's CNPs */
     uint32_t depth_bytes, tick_ns; /* the units of INT's queue depths and times */

@@ -51,6 +51,7 @@ struct sender {
 };
 
 static const double SLOWEST_RATE_BPS = 1e3;
+static const double ACKS_IN_A_ROUND_TRIP = 8; /* at least, under a window that follows the rate */
 
 #define CALL(nic, hook, sender, ...) \
     ((nic)->config.algorithm->hook ? (nic)->config.algorithm->hook(&(sender)->flow, __VA_ARGS__) \
@@ -76,11 +77,29 @@ static bool is_lost(const struct sender *sender, uint64_t position) {
     return !record->arrived && (int32_t)(record->serial - sender->lost_before) < 0;
 }
 
+/* The bandwidth-delay product at the flow's present rate. */
+static double round_trip_bytes(const struct roce_flow *flow) {
+    return flow->rate_bps * flow->base_rtt_ns / 8e9;
+}
+
+/* A window that follows the rate also has room for the bytes between two ACKs, so it never holds a
+ * flow back on an idle path. */
 static bool window_is_full(const struct roce *nic, const struct sender *sender) {
+    const struct roce_config *config = &nic->config;
     uint64_t packets = sender->next - sender->flow.acked_packets;
-    uint64_t bytes = packets * nic->config.payload_bytes;
+    uint64_t bytes = packets * config->payload_bytes;
     return packets >= MAX_PACKETS_IN_FLIGHT || bytes >= sender->flow.window_bytes ||
-           (nic->config.window_bytes && bytes >= nic->config.window_bytes);
+           (config->window_bytes && bytes >= config->window_bytes) ||
+           (config->window_follows_rate &&
+            bytes >= round_trip_bytes(&sender->flow) * (1 + 1 / ACKS_IN_A_ROUND_TRIP));
+}
+
+static bool is_ack_due(const struct roce *nic, const struct sender *sender) {
+    const struct roce_config *config = &nic->config;
+    double with_next_bytes = (sender->unasked + 1.0) * config->payload_bytes;
+    return sender->unasked >= config->ack_every || window_is_full(nic, sender) ||
+           (config->window_follows_rate &&
+            with_next_bytes > round_trip_bytes(&sender->flow) / ACKS_IN_A_ROUND_TRIP);
 }
 
 /* A full window stops a sender only while it expects an ACK, or nothing would restart it. */
@@ -273,8 +292,8 @@ static bool send_packet(struct roce *nic, struct sender *sender, struct engine_f
     COUNT(nic, sender, sent_packets, 1);
     COUNT(nic, sender, resent_packets, resent);
 
-    if (packet.wants_ack || repairs || ++sender->unasked >= nic->config.ack_every ||
-        window_is_full(nic, sender)) {
+    sender->unasked++;
+    if (packet.wants_ack || repairs || is_ack_due(nic, sender)) {
         packet.wants_ack = true;
         sender->unasked = 0;
         if (sender->asked <= position)
