@@ -65,6 +65,7 @@ class Network:
         if program and profile.chip:
             raise TreadleError(f"--program is for v1model, which {profile.name} does not run")
         check_one_chip(fabric, profile)
+        self.profile = profile
         self.program = program or emulated_program(profile)
         self.ports = {name: device_ports(each, profile) for name, each in fabric.switches.items()}
         """Each switch's own numbers for its ports."""

@@ -99,7 +99,11 @@ class Traffic:
         self._drivers: dict[str, VirtualDriver] = {}
         self._random = np.random.default_rng(seed)
         self._new_nic = partial(
-            Nic, settings, base_rtt_ns=self.idle.longest_round_trip_ns, algorithms=algorithms
+            Nic,
+            settings,
+            base_rtt_ns=self.idle.longest_round_trip_ns,
+            profile=network.profile,
+            algorithms=algorithms,
         )
 
     @property

@@ -1,11 +1,15 @@
-"""A fabric of Tofinos notices lost carriers and lossy links."""
+"""A fabric of Tofinos notices lost carriers and lossy links, and its NICs know its units."""
 
 import pytest
 
+from tests.lab.sim.scenarios import scenario
 from tests.lab.sim.test_network import FABRIC, US, arrivals
+from tests.lab.sim.test_validation import incast, star
 from treadle_controller.fabric import End, build_fabric, leaf_spine
 from treadle_core.profiles import profile_named
 from treadle_lab.sim import Faults, Network
+from treadle_lab.sim.extensions import Extensions
+from treadle_lab.sim.run import Simulation
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +54,13 @@ def test_a_lossy_link_is_named_with_its_share_and_no_other_is(profile):
     for _ in range(100):
         arrivals(network)
     assert lossy == {End("spine1", wire.target.port): pytest.approx(0.05, abs=0.025)}
+
+
+def test_hpcc_cuts_its_rate_as_far_on_a_chip_whose_cells_are_larger():
+    def rate_bps(extensions):
+        changes = {"nic.algorithm": "hpcc", "limit": "30 us"}
+        simulation = Simulation(scenario(star(9, incast(8, "1 MB")), changes, extensions))
+        return sum(map(simulation.traffic.rate_limit_bps, simulation.run().flows))
+
+    on_tofino2 = rate_bps(Extensions(profile=profile_named("tofino2-routing")))
+    assert on_tofino2 == pytest.approx(rate_bps(Extensions()), rel=0.15)
