@@ -315,7 +315,9 @@ def test_hpcc_scales_its_window_by_the_busiest_hop():
         busy = {"node": 2, "sent_bytes": step * window, "depth": window // 80, **common}
         receiver.give(with_int(sender.take(0), [idle, busy]), 0)
         sender.give(receiver.take(0), 0)
-    assert sender.nic.limits(RECEIVER, 2)[1] == pytest.approx(window * 0.95 / 2 + 80)
+    # The switch counts a frame as 1,130 bytes, and its INT hop and the line's overhead add 48.
+    load = 1 + 1178 / 1130
+    assert sender.nic.limits(RECEIVER, 2)[1] == pytest.approx(window * 0.95 / load + 80)
 
 
 def test_swift_grows_below_its_target_and_shrinks_once_an_rtt_above_it():

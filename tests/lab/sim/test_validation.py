@@ -78,6 +78,13 @@ def test_congestion_control_shares_a_bottleneck_fairly(algorithm, least_use):
     assert result.totals.queue_drops == 0
 
 
+@pytest.mark.parametrize("payload", [256, 1000, 4096])
+def test_hpcc_fills_95_percent_of_a_link_whatever_the_headers_take(payload):
+    changes = {"nic.algorithm": "hpcc", "nic.payload": payload, "fabric.mtu": 8000, "limit": "2 ms"}
+    result = run(star(5, incast(4, "1 GB")), changes)
+    assert max(wire.utilisation for wire in result.wires) == pytest.approx(0.95, abs=0.01)
+
+
 def test_a_flow_that_leaves_gives_its_share_to_the_other():
     flows = "{flows: [{from: h2, to: h1, size: 5 MB}, {from: h3, to: h1, size: 15 MB}]}"
     short, long = run(star(3, flows)).flows

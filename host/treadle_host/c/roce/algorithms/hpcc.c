@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "frames.h"
 #include "roce_algorithm.h"
 
 struct parameters {
@@ -36,6 +37,16 @@ static bool same_path(const struct state *s, const struct roce_ack *ack) {
     return ack->hop_count == s->hop_count;
 }
 
+/*
+ * What a link carries for each byte that its switch counts. The count misses the line's overhead
+ * and the switch's own INT hop, which together are most of the 5% that HPCC means to leave free.
+ * This takes every frame to be like the flow's own at its last switch.
+ */
+static double line_bytes_per_counted(const struct roce_flow *flow, const struct roce_ack *ack) {
+    double counted = flow->payload_bytes + ROCE_DATA_OVERHEAD + ack->hop_count * HOP_BYTES;
+    return (counted + HOP_BYTES + ROCE_LINE_OVERHEAD) / counted;
+}
+
 static void measure(struct roce_flow *flow, const struct roce_ack *ack) {
     struct state *s = flow->state;
     double highest = 0, interval_ns = 0;
@@ -45,7 +56,7 @@ static void measure(struct roce_flow *flow, const struct roce_ack *ack) {
             continue;
         double elapsed_ns = hop->time_ns - last->time_ns, bytes_per_ns = hop->rate_mbps / 8e3;
         double queued = hop->queue_bytes < last->queue_bytes ? hop->queue_bytes : last->queue_bytes;
-        double sent = hop->sent_bytes - last->sent_bytes;
+        double sent = (hop->sent_bytes - last->sent_bytes) * line_bytes_per_counted(flow, ack);
         double load = (queued / flow->base_rtt_ns + sent / elapsed_ns) / bytes_per_ns;
         if (load > highest)
             highest = load, interval_ns = elapsed_ns;
