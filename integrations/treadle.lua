@@ -338,7 +338,8 @@ local AGGREGATION_KINDS = {
     "contribution", "query", "result", "answer", "resend", "roll call", "present",
 }
 local AGGREGATION = layout(aggregation, "treadle_aggregation", {
-    { "kind", 8, AGGREGATION_KINDS }, { "direct", 1 }, { "operation", 7, { [0] = "sum", "max", "or" } },
+    { "kind", 8, AGGREGATION_KINDS }, { "direct", 1 }, { "marked", 1 },
+    { "operation", 6, { [0] = "sum", "max", "or" } },
     { "job", 16 }, { "epoch", 32 }, { "round", 32 }, { "slot", 16 }, { "stripe", 8 },
     { "size", 8 }, { "path", 32, HEX },
 })

@@ -26,7 +26,7 @@ enum bit<8> AggregationKind {
     PRESENT      = 7
 }
 
-enum bit<7> AggregationOperation {
+enum bit<6> AggregationOperation {
     SUM = 0,  // modulo 2^32
     MAX = 1,  // every lane must be below 2^31
     OR  = 2   // bitwise
@@ -37,6 +37,7 @@ const bit<8> SIZE_OF_16_LANES = 128;  // for a switch that has no room for 32
 header aggregation_h {
     AggregationKind      kind;
     bit<1>               direct;  // 1 if the hosts do the sum, and switches only route
+    bit<1>               marked;  // it met congestion, or a contribution to its sum did
     AggregationOperation operation;
     bit<16>              job;
     bit<32>              epoch;   // raised by the controller to invalidate the job's slots

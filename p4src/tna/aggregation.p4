@@ -4,7 +4,7 @@
  *
  *   stage 0         looks up the tree
  *   stage 1         compares the packet's round with the slot's
- *   stage 2         records which child has contributed
+ *   stage 2         records which child has contributed, and any congestion mark
  *   stage 3         works out whether the packet is a repeat, and whether the sum is complete
  *   stages 4 to 11  combine up to 32 lanes (the vector's elements), each in its own register
  *
@@ -106,6 +106,43 @@ struct round_tag_t {
 
 ROUND_TAG(RoundIsNewer, IS_AFTER(asked.round, held.round))
 ROUND_TAG(RoundIsNotOlder, IS_NOT_BEFORE(asked.round, held.round))
+
+// ORs a contribution's mark with those of its round, and leaves the result in both packet and copy.
+control CombineMarks(inout aggregation_h packet, in copy_t copy, in bit<8> is_newer,
+                     in bit<8> is_current) {
+    Register<bit<1>, copy_t>(AGGREGATION_COPIES) marks;
+    RegisterAction<bit<1>, copy_t, bit<1>>(marks) set = {
+        void apply(inout bit<1> held) { held = 1; }
+    };
+    RegisterAction<bit<1>, copy_t, bit<1>>(marks) clear = {
+        void apply(inout bit<1> held) { held = 0; }
+    };
+    RegisterAction<bit<1>, copy_t, bit<1>>(marks) read = {
+        void apply(inout bit<1> held, out bit<1> before) { before = held; }
+    };
+
+    @hidden action set_mark()   { set.execute(copy); }
+    @hidden action clear_mark() { clear.execute(copy); }
+    @hidden action read_mark()  { packet.marked = read.execute(copy); }
+
+    @hidden table uses {
+        key = {
+            packet.kind   : ternary;
+            is_current    : ternary;
+            is_newer      : ternary;
+            packet.marked : ternary;
+        }
+        actions = { set_mark; clear_mark; read_mark; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            (AggregationKind.CONTRIBUTION, 1, _, 1): set_mark();
+            (AggregationKind.CONTRIBUTION, 1, 1, 0): clear_mark();
+            (AggregationKind.CONTRIBUTION, 1, 0, 0): read_mark();
+        }
+    }
+
+    apply { uses.apply(); }
+}
 
 #define LANE_INSTANCE(n) Lane() lane##n;
 #define LANE_APPLY(n)    lane##n.apply(copy, step, hdr.lanes.lane##n);
@@ -257,6 +294,7 @@ control AggregationSlot(inout ingress_headers_t hdr, inout ingress_metadata_t me
         RoundIsNewer.apply(hdr.aggregation, copy, is_newer);
         RoundIsNotOlder.apply(hdr.aggregation, copy, is_current);
         arrivals.apply();
+        CombineMarks.apply(hdr.aggregation, copy, is_newer, is_current);
         compare_children();
         repeats.apply();
         outcomes.apply();
@@ -330,10 +368,11 @@ control Aggregation(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
         size = 8192;
     }
 
-    @hidden action record() {}
-    @hidden action retrace() {}
+    @hidden action record()  { hdr.bridge.is_flow = 1; }
+    @hidden action retrace() { hdr.bridge.is_flow = 1; }
 
     @hidden action copy_down() {
+        hdr.bridge.is_flow = 1;
         meta.group = tree_group;
     }
 

@@ -15,6 +15,9 @@
  *   equal, child seen       resends the sum, if it is complete   goes up, if the sum is complete
  *   older                   is dropped                           is dropped
  *
+ * A copy also ORs its contributions' congestion marks, so a mark on any link up the tree reaches
+ * every rank with the result.
+ *
  * Switches keep no timers: the hosts retransmit. Registers are never cleared either, since a copy
  * from another epoch counts as older than any round.
  */
@@ -91,6 +94,19 @@ control CombinePayload(inout headers_t hdr, in bit<32> copy, in LaneStep step) {
     }
 }
 
+// ORs a contribution's mark with those of its round, and leaves the result in both packet and copy.
+control CombineMarks(inout bit<1> marked, in bit<32> copy, in bool starts_round) {
+    @name(".aggregation_marks") register<bit<1>>(AGGREGATION_COPIES) marks;
+
+    apply {
+        if (starts_round || marked == 1) {
+            marks.write(copy, marked);
+        } else {
+            marks.read(marked, copy);
+        }
+    }
+}
+
 // Applies the table at the top of this file to one contribution or query. If it sets no drop
 // reason, the caller forwards the packet or replies to it.
 control AggregationSlot(inout headers_t hdr, inout metadata_t meta, in bit<32> copy,
@@ -99,6 +115,7 @@ control AggregationSlot(inout headers_t hdr, inout metadata_t meta, in bit<32> c
     @name(".aggregation_rounds") register<bit<32>>(AGGREGATION_COPIES) rounds;
     @name(".aggregation_sizes")  register<bit<8>>(AGGREGATION_COPIES) sizes;
     @name(".aggregation_seen")   register<port_set_t>(AGGREGATION_COPIES) seen_children;
+    CombineMarks() combine_marks;
 
     apply {
         bit<32> epoch;
@@ -127,8 +144,10 @@ control AggregationSlot(inout headers_t hdr, inout metadata_t meta, in bit<32> c
             // A longer packet could read data that the slot's previous job left in the registers.
             meta.drop_reason = DropReason.MALFORMED;
         } else if (was_seen && seen != children) {
+            combine_marks.apply(hdr.aggregation.marked, copy, false);
             meta.drop_reason = DropReason.DUPLICATE_CONTRIBUTION;
         } else {
+            combine_marks.apply(hdr.aggregation.marked, copy, ahead != 0);
             LaneStep step = LaneStep.ADD;
             if (ahead != 0) {
                 step = LaneStep.WRITE;
@@ -190,6 +209,8 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta,
             return;  // the sender's leaf has already checked it
         }
         trees.apply();
+        meta.is_flow = true;
+        meta.flow_hash = (bit<16>)hdr.aggregation.stripe ++ hdr.aggregation.job;
         AggregationKind kind = hdr.aggregation.kind;
         port_set_t child = PORT_BIT(standard.ingress_port) & tree_children;
         bool climbs = kind == AggregationKind.CONTRIBUTION || kind == AggregationKind.QUERY;

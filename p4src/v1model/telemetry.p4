@@ -133,9 +133,6 @@ control WatchedJobs(in headers_t hdr, inout metadata_t meta) {
         if (!hdr.multicast_feedback.isValid()) {
             watched_jobs.apply();
         }
-        if (meta.watch != Watch.NONE && !meta.is_flow) {
-            meta.flow_hash = job ++ (bit<16>)hdr.aggregation.stripe;
-        }
     }
 }
 

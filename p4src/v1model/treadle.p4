@@ -87,6 +87,8 @@ control TreadleEgress(inout headers_t hdr, inout metadata_t meta,
         CongestionEgress.apply(hdr, meta, standard);
         if (meta.marked && hdr.multicast.isValid()) {
             hdr.multicast.marked = 1;
+        } else if (meta.marked && hdr.aggregation.isValid()) {
+            hdr.aggregation.marked = 1;
         }
         if (meta.watch != Watch.NONE || standard.deq_qdepth != 0) {
             EgressTriggers.apply(hdr, meta, standard);

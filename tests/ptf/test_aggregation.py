@@ -4,6 +4,7 @@ from ptf.testutils import send_packet, verify_packet
 from scapy.layers.inet import IP
 
 from tests.ptf.packets import FABRIC, ip_of, mac_of
+from treadle_controller.fabric import build_fabric, leaf_spine
 from treadle_core.wire.aggregation import (
     AGGREGATION,
     ETHERTYPE_AGGREGATION,
@@ -41,6 +42,10 @@ def read(data):
     header = AGGREGATION.unpack(data, ETHERNET.size)
     lanes = np.frombuffer(data, ">u4", lanes_in(header["size"]), LANES_AT)
     return header["kind"], lanes.tolist()
+
+
+def is_marked(data):
+    return AGGREGATION.unpack(data, ETHERNET.size)["marked"] == 1
 
 
 def outputs(switch):
@@ -179,6 +184,43 @@ def test_a_retransmission_that_comes_after_the_next_rounds_changes_neither(leaf,
     leaf.expect_drop("h1", share(pair, 1, round=0), DropReason.STALE_ROUND)
     leaf.send("h2", share(pair, 200, round=2))
     assert outputs(leaf) == {"h1": [(RESULT, {300})], "h2": [(RESULT, {300})]}
+
+
+@pytest.mark.parametrize("marks", [(1, 0), (0, 1)])
+def test_one_childs_mark_reaches_every_rank_and_ends_with_its_round(leaf, pair, marks):
+    for number, (first, last) in [(0, marks), (1, (0, 0)), (2, (0, 0))]:
+        leaf.expect_drop("h1", share(pair, 1, round=number, marked=first), DropReason.ABSORBED)
+        leaf.send("h2", share(pair, 2, round=number, marked=last))
+        for result in (leaf.receive("h1")[1], leaf.receive("h2")[1]):
+            assert read(result) == (RESULT, full(pair, 3))
+            assert is_marked(result) == (number == 0)
+
+
+def test_a_mark_climbs_with_a_leafs_sum_and_comes_down_with_the_result(leaf, wide):
+    parent = parent_of(leaf, wide)
+    leaf.expect_drop("h1", share(wide, 1, marked=1), DropReason.ABSORBED)
+    leaf.send("h2", share(wide, 2))
+    assert is_marked(leaf.receive(parent)[1])
+    leaf.send(parent, frame(wide, RESULT, full(wide, 9), marked=1))
+    assert is_marked(leaf.receive("h1")[1])
+    assert is_marked(leaf.receive("h2")[1])
+
+
+@pytest.mark.parametrize("way", ["up", "down"])
+def test_a_long_queue_marks_sums_and_results(make_switch, way):
+    congestion = {"mode": "ecn", "ecn": {"low": "2 kB", "high": "2 kB", "chance": 1}}
+    leaf = make_switch(
+        build_fabric(leaf_spine(link={"rate": "1M"}, congestion=congestion)), "leaf1"
+    )
+    job = leaf.join("job", ["h1", "h3"], aggregation_slots=256)
+    parent = parent_of(leaf, job)
+    source, target, kind = ("h1", parent, CONTRIBUTION) if way == "up" else (parent, "h1", RESULT)
+    burst = [frame(job, kind, full(job, 1), slot=slot) for slot in range(100)]
+    for each in burst:
+        leaf.send(source, each)
+    marks = [is_marked(leaf.receive(target)[1]) for _ in burst]
+    assert any(marks)
+    assert not marks[-1]
 
 
 def test_rounds_wrap_around(leaf, pair):

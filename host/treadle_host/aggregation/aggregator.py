@@ -183,6 +183,7 @@ class Aggregator:
         addresses = self._ffi.new("uint32_t[]", grant.addresses)
         setup = {
             "mac": membership.mac,
+            "rate_bps": membership.rate_bps,
             "round_trip_ns": membership.round_trip_ns,
             "job": job.id,
             "epoch": job.epoch,

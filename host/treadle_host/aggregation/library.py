@@ -15,6 +15,6 @@ _FLAGS = ("-O3", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-fno-
 @cache
 def library() -> tuple[Any, Any]:
     """Return cffi's `(ffi, lib)` for `aggregation.h`."""
-    sources = sorted(_SOURCES.glob("*.c"))
+    sources = [*sorted(_SOURCES.glob("*.c")), COMMON_C / "share.c"]
     built = build_library("aggregation", sources, include_dirs=[COMMON_C], flags=[*_FLAGS, "-lm"])
     return open_library(built, _SOURCES / "aggregation.h")

@@ -38,6 +38,9 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
         EgressPort.apply(hdr, meta, departure);
         LivenessEgress.apply(hdr, meta, departure);
         PlainEcn.apply(hdr, meta, departure);
+        if (meta.marked == 1 && hdr.aggregation.isValid()) {
+            hdr.aggregation.marked = 1;
+        }
     }
 }
 

@@ -133,6 +133,8 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
                     EgressClone.apply(meta, deparse, is_sample);
                     if (meta.marked == 1 && hdr.bier.transport.isValid()) {
                         hdr.bier.transport.marked = 1;
+                    } else if (meta.marked == 1 && hdr.aggregation.isValid()) {
+                        hdr.aggregation.marked = 1;
                     }
                 }
             }

@@ -19,6 +19,7 @@
 
 #include "collective.h"
 #include "reducer.h"
+#include "share.h"
 #include "window.h"
 
 enum {
@@ -27,7 +28,12 @@ enum {
     ROLL_CALL_LOSS_TIMEOUTS = 32,
     MAX_EPOCH_REQUESTS = 8, /* for one all-reduce; more would not help */
     MIN_FRAME = 60,
+    HOST_SUMS_IN_FLIGHT = 4, /* at each rank, if the job sums on its hosts */
 };
+
+/* A job that sums on its hosts is a flow for each pair of ranks, and a mark on any one slows them
+ * all. So its cuts start at this share of a single flow's. */
+static const double HOST_SUMS_ALPHA = 0.25;
 
 /* A host-to-host message, to be sent to `copies` consecutive ranks from message.peer up. */
 struct outgoing {
@@ -40,6 +46,8 @@ struct epoch {
     uint32_t *addresses;
     struct window *window;
     struct reducer *reducer; /* only if the job sums on its hosts */
+    struct share share;
+    bool is_paced; /* a packet waits only for share.next_send_ns */
     bool is_synced;
     bool *is_present; /* by rank: whether it has answered a roll call in this stall */
     uint32_t present_count;
@@ -131,6 +139,7 @@ static void queue_direct(struct epoch *epoch, struct message message, uint32_t c
     if (epoch->outbox_count == epoch->outbox_size)
         return;
     message.direct = true;
+    message.marked = false;
     message.lanes = 0;
     uint32_t last = (epoch->outbox_first + epoch->outbox_count++) % epoch->outbox_size;
     epoch->outbox[last] = (struct outgoing){message, copies};
@@ -165,6 +174,8 @@ static void on_result(struct aggregation *self, const struct message *message, c
     bool was_retried = slot->last_sent_at != slot->sent_at;
     if (self->epoch.is_synced && self->collective->pass == PASS_DATA && !was_retried)
         self->latency_ns = (7 * self->latency_ns + now_ns - slot->sent_ns) / 8;
+    if (message->marked)
+        share_on_mark(&self->epoch.share, slot->sent_ns, now_ns);
     window_on_result(window, slot);
     note_progress(self, now_ns);
     if (!self->epoch.is_synced) {
@@ -255,21 +266,37 @@ static bool next_from_outbox(struct epoch *epoch, struct message *message,
             epoch->outbox_first = (epoch->outbox_first + 1) % epoch->outbox_size;
             epoch->outbox_count--;
         }
-        if (message->kind != RESULT && message->kind != ANSWER)
-            return true;
-        message->lanes =
-            reducer_read(epoch->reducer, message->slot, message->round, wire_lanes(frame, true));
-        if (message->lanes)
+        if ((message->kind != RESULT && message->kind != ANSWER) ||
+            reducer_read(epoch->reducer, message, wire_lanes(frame, true)))
             return true;
     }
     return false;
+}
+
+/* The most packets that may be under way. Hosts that do the sums take them in turn, so all are
+ * busy only if there are a few for each. */
+static uint32_t window_limit(const struct epoch *epoch) {
+    const struct share *share = &epoch->share;
+    uint32_t limit = share_window(share, wire_bytes(epoch->setup.lanes, epoch->reducer));
+    if (!epoch->reducer)
+        return limit;
+    double for_all_ranks = HOST_SUMS_IN_FLIGHT * epoch->setup.world_size;
+    return MAX(limit, (uint32_t)(for_all_ranks * share->rate_bps / share->line_bps));
+}
+
+static struct slot *next_slot(struct epoch *epoch, enum kind *repair, uint64_t now_ns) {
+    struct slot *slot = window_next_repair(epoch->window, repair);
+    if (slot || !window_has_next(epoch->window, window_limit(epoch)))
+        return slot;
+    epoch->is_paced = now_ns < epoch->share.next_send_ns;
+    return epoch->is_paced ? NULL : window_next(epoch->window);
 }
 
 static bool next_packet(struct aggregation *self, struct message *message,
                         struct engine_frame *frame, uint64_t now_ns) {
     struct epoch *epoch = &self->epoch;
     enum kind repair;
-    struct slot *slot = window_next(epoch->window, &repair);
+    struct slot *slot = next_slot(epoch, &repair, now_ns);
     if (!slot)
         return false;
     self->counters.queries += repair == QUERY;
@@ -311,6 +338,7 @@ static bool next_frame(struct engine *engine, struct engine_frame *frame, uint64
             continue;
         }
         wire_write(frame, &message, &self->epoch.setup);
+        share_on_send(&self->epoch.share, frame->length, now_ns);
         self->counters.sent_bytes += MAX(frame->length, MIN_FRAME);
         return true;
     }
@@ -327,9 +355,10 @@ static uint64_t deadline_ns(const struct engine *engine) {
     const struct aggregation *self = (const struct aggregation *)engine;
     if (!is_active(self) || self->timers_are_stale)
         return UINT64_MAX;
+    uint64_t send_ns = self->epoch.is_paced ? self->epoch.share.next_send_ns : UINT64_MAX;
     if (self->collective)
-        return MIN(MIN(self->query_ns, self->roll_call_ns), timeout_at(self));
-    return self->epoch.is_synced ? UINT64_MAX : self->query_ns;
+        return MIN(MIN(self->query_ns, self->roll_call_ns), MIN(timeout_at(self), send_ns));
+    return self->epoch.is_synced ? UINT64_MAX : MIN(self->query_ns, send_ns);
 }
 
 static void call_roll(struct aggregation *self) {
@@ -349,6 +378,7 @@ static void on_timer(struct engine *engine, uint64_t now_ns) {
     struct aggregation *self = (struct aggregation *)engine;
     if (now_ns < deadline_ns(engine))
         return;
+    self->epoch.is_paced = false;
     uint64_t stall_ns = now_ns - self->progress_ns;
     if (now_ns >= self->query_ns) {
         self->query_timeouts++;
@@ -402,6 +432,8 @@ bool aggregation_set_epoch(struct aggregation *self, const struct aggregation_se
         .addresses = calloc(ranks, sizeof *epoch.addresses),
         .window = window_new(setup->slots, setup->stripes ? setup->stripes : ranks),
         .reducer = setup->stripes ? NULL : reducer_new(setup->slots, ranks),
+        .share = share_new(setup->rate_bps, setup->round_trip_ns,
+                           setup->stripes ? 1 : HOST_SUMS_ALPHA),
         .is_present = calloc(ranks, sizeof *epoch.is_present),
         .outbox = calloc(outbox_size, sizeof *epoch.outbox),
         .outbox_size = outbox_size,

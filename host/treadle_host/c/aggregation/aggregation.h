@@ -9,6 +9,8 @@
  *   elements.c     the caller's arrays, whatever their type
  *   reducer.c      the sums of a job that has no slots in the switches
  *   wire.c         frames
+ *
+ * ../common/share.c has the congestion control.
  */
 #ifndef TREADLE_AGGREGATION_H
 #define TREADLE_AGGREGATION_H
@@ -23,7 +25,7 @@ enum element_type {
 /* The configuration for one epoch: one version of the job's members and trees. */
 struct aggregation_setup {
     uint64_t mac;
-    uint64_t round_trip_ns;
+    uint64_t rate_bps, round_trip_ns;
     uint32_t job, epoch;
     uint32_t rank, world_size;
     uint32_t lanes;            /* 32-bit words in a full packet */

@@ -7,7 +7,7 @@
 struct sum {
     uint32_t round, lanes, contributors;
     uint32_t values[MAX_LANES];
-    bool has_rank[];
+    struct { bool has_sent, was_marked; } ranks[];
 };
 
 struct reducer {
@@ -21,7 +21,8 @@ struct reducer *reducer_new(uint32_t slots, uint32_t world_size) {
     if (!self)
         return NULL;
     self->world_size = world_size;
-    self->sum_bytes = roundup(sizeof(struct sum) + world_size, _Alignof(struct sum));
+    size_t ranks_bytes = world_size * sizeof((struct sum *)NULL)->ranks[0];
+    self->sum_bytes = roundup(sizeof(struct sum) + ranks_bytes, _Alignof(struct sum));
     self->sums = calloc(2 * howmany(slots, world_size), self->sum_bytes);
     if (self->sums)
         return self;
@@ -54,22 +55,25 @@ enum kind reducer_take(struct reducer *self, const struct message *message, cons
         sum->round = message->round;
     }
     bool is_whole = sum->contributors == self->world_size;
-    if (sum->has_rank[message->peer])
+    if (sum->ranks[message->peer].has_sent)
         return is_whole ? ANSWER : 0;
     if (message->kind == QUERY)
         return RESEND;
     for (uint32_t i = 0; i < message->lanes; i++)
         sum->values[i] = combine(message->operation, sum->values[i], be32toh(lanes[i]));
     sum->lanes = message->lanes;
-    sum->has_rank[message->peer] = true;
+    sum->ranks[message->peer].has_sent = true;
+    sum->ranks[message->peer].was_marked = message->marked;
     return ++sum->contributors == self->world_size ? RESULT : 0;
 }
 
-uint32_t reducer_read(struct reducer *self, uint32_t slot, uint32_t round, lane_t *lanes) {
-    const struct sum *sum = sum_of(self, slot, round);
-    if (sum->round != round)
-        return 0;
+bool reducer_read(struct reducer *self, struct message *message, lane_t *lanes) {
+    const struct sum *sum = sum_of(self, message->slot, message->round);
+    if (sum->round != message->round)
+        return false;
     for (uint32_t i = 0; i < sum->lanes; i++)
         lanes[i] = htobe32(sum->values[i]);
-    return sum->lanes;
+    message->lanes = sum->lanes;
+    message->marked = sum->ranks[message->peer].was_marked;
+    return true;
 }

@@ -1,6 +1,7 @@
 #include "window.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 struct window *window_new(uint32_t slots, uint32_t stripes) {
     struct window *window = calloc(1, sizeof *window);
@@ -77,20 +78,29 @@ static enum kind take_repair(struct window *window, struct slot *slot) {
 
 void window_start(struct window *window, uint32_t packets) {
     window->packets = packets;
-    window->results = 0;
+    window->results = window->frontier = 0;
     for (uint32_t packet = 0; packet < packets && packet < window->slot_count; packet++)
         push_ready(window, packet);
 }
 
-struct slot *window_next(struct window *window, enum kind *repair) {
+struct slot *window_next_repair(struct window *window, enum kind *repair) {
     struct slot *slot = TAILQ_FIRST(&window->repairs);
     *repair = slot ? take_repair(window, slot) : 0;
-    if (slot || !window->ready_count)
-        return slot;
+    return slot;
+}
+
+bool window_has_next(const struct window *window, uint32_t limit) {
+    return window->ready_count && (window->under_way < limit || window->may_exceed_limit);
+}
+
+struct slot *window_next(struct window *window) {
     uint32_t packet = pop_ready(window);
-    slot = &window->slots[packet % window->slot_count];
+    window->frontier = MAX(window->frontier, packet + 1);
+    window->under_way++;
+    window->may_exceed_limit = false;
+    struct slot *slot = &window->slots[packet % window->slot_count];
     slot->packet = packet;
-    slot->in_flight = true;
+    slot->in_flight = slot->is_under_way = true;
     slot->is_queried = false;
     slot->sent_at = slot->last_sent_at = ++window->clock;
     struct slot_list *stripe = stripe_of(window, slot);
@@ -105,17 +115,25 @@ struct slot *window_find(struct window *window, uint32_t slot, uint32_t round) {
     return found->in_flight && found->round == round ? found : NULL;
 }
 
+static void stop_counting(struct window *window, struct slot *slot) {
+    window->under_way -= slot->is_under_way;
+    slot->is_under_way = false;
+}
+
 void window_on_result(struct window *window, struct slot *slot) {
     struct slot_list *stripe = stripe_of(window, slot);
     TAILQ_REMOVE(stripe, slot, in_stripe);
     take_repair(window, slot);
+    stop_counting(window, slot);
     slot->in_flight = false;
     slot->round++;
     window->results++;
     if (window->packets - slot->packet > window->slot_count)
         push_ready(window, slot->packet + window->slot_count);
-    while (!TAILQ_EMPTY(stripe) && TAILQ_FIRST(stripe)->last_sent_at < slot->sent_at)
+    while (!TAILQ_EMPTY(stripe) && TAILQ_FIRST(stripe)->last_sent_at < slot->sent_at) {
+        stop_counting(window, TAILQ_FIRST(stripe));
         queue_repair(window, TAILQ_FIRST(stripe), QUERY);
+    }
 }
 
 void window_on_resend(struct window *window, struct slot *slot) {
@@ -124,6 +142,9 @@ void window_on_resend(struct window *window, struct slot *slot) {
 }
 
 void window_on_timeout(struct window *window, uint32_t most) {
+    /* After losses, this rank may have reached its limit with packets that another has no room to
+     * send, while that one waits for a packet that this rank passed over. */
+    window->may_exceed_limit = window->ready_count && window->ready[0] < window->frontier;
     uint64_t now = window->clock;
     for (uint32_t i = 0; i < window->stripe_count; i++)
         for (uint32_t left = most; left && !TAILQ_EMPTY(&window->stripes[i]); left--) {

@@ -1,11 +1,12 @@
 #include "wire.h"
 
 #include <netinet/ip.h>
+#include <stddef.h>
 #include <string.h>
 
 #define FABRIC_MAC 0x0254524C0000u
 
-enum { DIRECT = 0x80, PROTOCOL_EXPERIMENT = 253 };
+enum { DIRECT = 0x80, MARKED = 0x40, PROTOCOL_EXPERIMENT = 253 };
 /* The header's `size` is in units of LANES_PER_SIZE, but for one value. */
 enum { LANES_PER_SIZE = 32, SIZE_OF_16_LANES = 128 };
 
@@ -13,7 +14,7 @@ struct __attribute__((packed)) frame_header {
     uint8_t destination[6], source[6];
     uint16_t ether_type;
     uint8_t kind;
-    uint8_t operation; /* with DIRECT */
+    uint8_t operation; /* with DIRECT and MARKED */
     uint16_t job;
     uint32_t epoch, round;
     uint16_t slot;
@@ -23,6 +24,10 @@ struct __attribute__((packed)) frame_header {
 
 static size_t header_bytes(bool direct) {
     return sizeof(struct frame_header) + (direct ? sizeof(struct iphdr) : 0);
+}
+
+uint32_t wire_bytes(uint32_t lanes, bool direct) {
+    return (uint32_t)(header_bytes(direct) + lanes * sizeof(lane_t));
 }
 
 lane_t *wire_lanes(const struct engine_frame *frame, bool direct) {
@@ -40,6 +45,7 @@ static void write_ipv4(uint8_t *bytes, uint32_t source, uint32_t destination, si
     } ip = {.header = {
         .version = 4,
         .ihl = 5,
+        .tos = IPTOS_ECN_ECT0,
         .tot_len = htobe16((uint16_t)(sizeof ip + payload)),
         .frag_off = htobe16(IP_DF),
         .ttl = IPDEFTTL,
@@ -63,7 +69,8 @@ void wire_write(struct engine_frame *frame, const struct message *message,
     *header = (struct frame_header){
         .ether_type = htobe16(ETHERTYPE_AGGREGATION),
         .kind = message->kind,
-        .operation = message->operation | (message->direct ? DIRECT : 0),
+        .operation = message->operation | (message->direct ? DIRECT : 0) |
+                     (message->marked ? MARKED : 0),
         .job = htobe16(setup->job),
         .epoch = htobe32(setup->epoch),
         .round = htobe32(message->round),
@@ -77,7 +84,13 @@ void wire_write(struct engine_frame *frame, const struct message *message,
     if (message->direct)
         write_ipv4(frame->data + sizeof *header, setup->addresses[setup->rank],
                    setup->addresses[message->peer], payload);
-    frame->stored = frame->length = (uint32_t)(header_bytes(message->direct) + payload);
+    frame->stored = frame->length = wire_bytes(message->lanes, message->direct);
+}
+
+/* A switch whose program has no aggregation marks a direct frame only in its IPv4 header. */
+static bool has_ecn_mark(const struct engine_frame *frame) {
+    uint8_t tos = frame->data[sizeof(struct frame_header) + offsetof(struct iphdr, tos)];
+    return IPTOS_ECN(tos) == IPTOS_ECN_CE;
 }
 
 bool wire_read(const struct engine_frame *frame, struct message *message,
@@ -89,14 +102,16 @@ bool wire_read(const struct engine_frame *frame, struct message *message,
     bool direct = header->operation & DIRECT;
     *message = (struct message){
         .kind = header->kind,
-        .operation = header->operation & ~DIRECT,
+        .operation = header->operation & ~(DIRECT | MARKED),
         .direct = direct,
         .peer = direct ? be32toh(header->path) : 0,
         .slot = be16toh(header->slot) * (direct ? 1 : setup->stripes) + header->stripe,
         .round = be32toh(header->round),
         .lanes = header->size == SIZE_OF_16_LANES ? 16 : header->size * LANES_PER_SIZE,
     };
-    return message->peer < setup->world_size && message->slot < setup->slots &&
-           message->lanes <= setup->lanes &&
-           frame->stored >= header_bytes(direct) + message->lanes * sizeof(lane_t);
+    if (message->peer >= setup->world_size || message->slot >= setup->slots ||
+        message->lanes > setup->lanes || frame->stored < wire_bytes(message->lanes, direct))
+        return false;
+    message->marked = header->operation & MARKED || (direct && has_ecn_mark(frame));
+    return true;
 }

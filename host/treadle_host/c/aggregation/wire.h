@@ -25,6 +25,7 @@ struct message {
     enum kind kind;
     enum operation operation;
     bool direct;
+    bool marked;   /* by congestion: the frame itself, or a contribution to its sum */
     uint32_t peer; /* the other rank, if direct */
     uint32_t slot; /* among all the job's slots */
     uint32_t round;
@@ -39,6 +40,8 @@ static inline uint32_t whole_lanes(uint32_t lanes, uint32_t most) {
     return lanes <= fewest_lanes(most) ? fewest_lanes(most) : (lanes + 63) & ~63u;
 }
 
+/* The length of a frame with so many lanes. */
+uint32_t wire_bytes(uint32_t lanes, bool direct);
 /* Where a frame's lanes start. */
 lane_t *wire_lanes(const struct engine_frame *, bool direct);
 /* Writes the headers in front of the lanes, and sets the frame's length. */
