@@ -202,15 +202,20 @@ class Controller:
             raise NotFoundError(f"there is no job {name}: it has ended, or never began")
         return self.rosters[name]
 
-    def membership(self, job: Job, rank: int) -> Membership:
-        """Return what a rank is told when it joins: its job, and the fabric's sizes and speeds."""
+    def membership(self, job: Job, rank: int, switch_ns: int | None = None) -> Membership:
+        """Return what a rank is told when it joins: its job, and the fabric's sizes and speeds.
+
+        `switch_ns` bounds the time through a switch, if the profile's bound does not apply.
+        """
         fabric = self.state.fabric
         members = [fabric.endpoint_by_id[member] for member in job.members]
         slowest_bps = min(member.link.rate_bps for member in members)
         hop_ns = max(
             link.delay_ns + 8 * 10**9 * fabric.mtu // link.rate_bps for link in fabric.links
         )
-        round_trip_ns = 4 * fabric.tiers * (hop_ns + self.state.profile.hop_latency_ns)
+        round_trip_ns = (
+            4 * fabric.tiers * (hop_ns + (switch_ns or self.state.profile.hop_latency_ns))
+        )
         return Membership(
             job, rank, fabric.layout, members[rank].mac, fabric.mtu, slowest_bps, round_trip_ns
         )

@@ -14,12 +14,13 @@ class Part(StrEnum):
 
     LAB = "lab"
     VIRTUAL = "virtual"
+    SHARING = "sharing"
     PRUNING = "pruning"
     HOST = "host"
     GRADIENTS = "gradients"
 
 
-_USUAL_PARTS = (Part.LAB, Part.VIRTUAL, Part.PRUNING, Part.HOST)  # the other downloads a model
+_USUAL_PARTS = [part for part in Part if part != Part.GRADIENTS]  # that one downloads a model
 
 
 def command(
@@ -46,7 +47,7 @@ def command(
     Example: treadle bench allreduce -b 1K -e 1M -f 4 -n 5
     """
     from treadle_lab.bench import Result
-    from treadle_lab.bench.allreduce import gradients, host, in_lab, pruning, virtual
+    from treadle_lab.bench.allreduce import gradients, host, in_lab, pruning, sharing, virtual
     from treadle_lab.bench.allreduce.sweep import Sweep, sizes_from
 
     sizes = sizes_from(first, end or first, factor, step) if (first := begin or end) else ()
@@ -54,6 +55,7 @@ def command(
     runs = {
         Part.LAB: lambda: in_lab.run(sweep, switch),
         Part.VIRTUAL: lambda: virtual.run(sweep),
+        Part.SHARING: sharing.run,
         Part.PRUNING: pruning.run,
         Part.HOST: host.run,
         Part.GRADIENTS: gradients.run,

@@ -13,6 +13,7 @@ from treadle_controller.fabric import Endpoint
 from treadle_controller.jobs import NotFoundError, RankRequest, Roster
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import REPLACEMENT_OPTION, Membership
+from treadle_core.profiles import VIRTUAL
 from treadle_lab.sim.clock import Action, Clock, Signal
 from treadle_lab.sim.control import ControlPlane
 from treadle_lab.sim.library import library
@@ -136,7 +137,9 @@ class VirtualSession:
             ):
                 return
             if not known or known.job != roster.job:
-                known = self._control.controller.membership(roster.job, request.rank)
+                # An emulated chip is as quick as any switch here, and RoCE's windows assume so too.
+                switch_ns = VIRTUAL.hop_latency_ns
+                known = self._control.controller.membership(roster.job, request.rank, switch_ns)
             self._membership = replace(known, departures=departures)
             for listener in self._listeners:
                 listener(self._membership)

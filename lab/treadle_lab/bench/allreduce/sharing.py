@@ -1,71 +1,23 @@
-"""An all-reduce and RoCE flows on one bottleneck, in virtual time.
+"""How an all-reduce shares a link with RoCE: with long flows, short ones and an incast."""
 
-Four ranks under two leaves all-reduce without a pause. The RoCE flows meet them on the way up, on
-the first leaf's uplink, or on the way down, on the link to the first rank. All other links have
-room for what they carry.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+import warnings
+from dataclasses import replace
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle_controller.fabric import FabricSpec, build_fabric
 from treadle_core.profiles import VIRTUAL, Profile
-from treadle_host import Job
-from treadle_host.roce import NicSettings
-from treadle_lab.bench import Result, at_least, at_most
-from treadle_lab.sim import Network
-from treadle_lab.sim.ideal import DATA_HEADER_BYTES
-from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES
-from treadle_lab.sim.traffic import FlowResult, Traffic
+from treadle_host.aggregation import FallbackWarning
+from treadle_lab.bench import Result, at_least, at_most, combined
+from treadle_lab.bench.allreduce.bottleneck import Bottleneck, Case, Shares, multicast
 
-_HOSTS_PER_LEAF = 34
-_ARRAY_BYTES = 16 * 2**20
-_ENDLESS_BYTES = 2 * 10**9
 _MS = 10**6
+_ENDLESS_BYTES = 2 * 10**9
+_FLOWS = 1, 4
 _VICTIM_GAP_NS = 40_000
 _INCAST_FLOWS, _INCAST_BYTES = 32, 2 * 10**6
 _RECOVERY_STEP_NS = 250_000
-
-Load = Callable[[Sequence[Job]], Callable[[], bool]]
-"""Starts one operation on a job's ranks, and returns a function that says whether it has ended."""
-
-
-def all_reduce(jobs: Sequence[Job]) -> Callable[[], bool]:
-    """The usual `Load`."""
-    array = np.ones(_ARRAY_BYTES // 4, np.float32)
-    started = [job.aggregation.start(array, copy=False) for job in jobs]
-    return lambda: all(each.ended_ns is not None for each in started)
-
-
-@dataclass(frozen=True)
-class Case:
-    """Where the traffic meets, and under which congestion control."""
-
-    way: Literal["up", "down"]
-    mode: str = "ici"
-    window: int | None = None
-    """The RoCE NICs' setting."""
-    profile: Profile = VIRTUAL
-    seed: int = 1
-    load: Load = all_reduce
-    slots: int | None = None
-
-
-class Shares(NamedTuple):
-    """Fractions of the bottleneck's rate, counting headers."""
-
-    job: float
-    roce: float
-
-    def unfairness(self, flows: int) -> float:
-        """Return the largest factor by which a side is above or below its fair share."""
-        ratios = self.job * (flows + 1), self.roce * (flows + 1) / flows
-        return max(max(ratio, 1 / max(ratio, 1e-3)) for ratio in ratios)
 
 
 class Incast(NamedTuple):
@@ -79,57 +31,68 @@ class Incast(NamedTuple):
     drops: int
 
 
-class Bottleneck:
-    """A job that keeps a link busy, and the means to send RoCE flows over that link."""
-
-    def __init__(self, case: Case) -> None:
-        shape = {"spines": 1, "leaves": 4, "hosts_per_leaf": _HOSTS_PER_LEAF}
-        shape |= {"uplink_rate": "100G" if case.way == "up" else "400G"}
-        fabric = build_fabric(FabricSpec(generate=shape, congestion={"mode": case.mode}))
-        self._case = case
-        self.network = Network(fabric, seed=case.seed, profile=case.profile)
-        self._nic = NicSettings(window=case.window)
-        self.traffic = Traffic(self.network, self._nic, case.seed)
-        options = {} if case.slots is None else {"aggregation_slots": case.slots}
-        ranks = [_host(leaf, index) for leaf in (1, 2) for index in (0, 1)]
-        self.jobs = self.network.join("bench", ranks, **options)
-        ends = ("leaf1", "spine1") if case.way == "up" else ("leaf1", ranks[0])
-        (self.wire,) = self.network.between(*ends)
-        self._has_ended: Callable[[], bool] = lambda: True
-
-    def send(self, number: int, size_bytes: int) -> FlowResult:
-        """Start a flow over the bottleneck. Flows with different numbers have different sources."""
-        if self._case.way == "up":
-            ends = _host(1, 2 + number), _host(3, number)
-        else:
-            ends = _host(3 + number % 2, number // 2), _host(1, 0)
-        return self.traffic.send("bench", *ends, size_bytes)
-
-    def run(self, duration_ns: int, until: Callable[[], bool] = lambda: False) -> Shares:
-        """Keep the job busy for a time, or until a condition holds. Return who had the link."""
-        clock, before = self.network.clock, self._bytes_sent()
-        started_ns, is_over = clock.now_ns, []
-        clock.after(duration_ns, lambda: is_over.append(True))
-        while not (is_over or until()):
-            if self._has_ended():
-                self._has_ended = self._case.load(self.jobs)
-            clock.run_until(lambda: is_over or until() or self._has_ended())
-        capacity_bytes = self.wire.link.rate_bps * (clock.now_ns - started_ns) / 8e9
-        total, roce = ((self._bytes_sent() - before) / capacity_bytes).tolist()
-        return Shares(max(total - roce, 0), roce)
-
-    def wire_bytes(self, payload_bytes: int) -> float:
-        """Return what RoCE takes of a link to send so much."""
-        return payload_bytes * (1 + (DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES) / self._nic.payload)
-
-    def _bytes_sent(self) -> np.ndarray[Any, Any]:
-        sent = self.wire.counters
-        total = sent.bytes + LINE_OVERHEAD_BYTES * sent.packets
-        return np.array([total, self.wire_bytes(self.traffic.acknowledged_bytes)])
+def run(profile: Profile = VIRTUAL) -> Result:
+    """Measure each case on the way up and on the way down. Targets are for the default settings."""
+    ways = Case("up", profile=profile), Case("down", profile=profile)
+    cases = [
+        replace(way, mode=mode, window=window)
+        for mode, window, way in product(("ici", "ecn"), (None, 0), ways)
+    ]
+    on_hosts = [replace(way, slots=0) for way in ways]
+    streams = [replace(way, mode=mode, load=multicast) for mode in ("ici", "ecn") for way in ways]
+    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        return combined(
+            [
+                _long_flows("All-reduce", cases),
+                _long_flows("All-reduce on the hosts", on_hosts),
+                _long_flows("Multicast", streams),
+                _short_flows(cases),
+            ]
+        )
 
 
-def _host(leaf: int, index: int) -> str:
-    return f"h{(leaf - 1) * _HOSTS_PER_LEAF + index + 1}"
+def _long_flows(job: str, cases: list[Case]) -> Result:
+    rows, judged = [], []
+    for case, flows in product(cases, _FLOWS):
+        shares = beside_long_flows(case, flows)
+        figures = {"job, %": 100 * shares.job, "fair, %": 100 / (flows + 1)}
+        figures |= {"RoCE, %": 100 * shares.roce, "RoCE's fair, %": 100 * flows / (flows + 1)}
+        rows.append(_columns(case) | {"flows": flows} | figures)
+        if _is_default(case):
+            judged.append((shares.unfairness(flows), 100 * sum(shares)))
+    factors, used = zip(*judged, strict=True)
+    targets = [
+        at_most(f"{job}: largest factor from a fair share", max(factors), 1.5),
+        at_least(f"{job}: least use of the shared link", min(used), 90, "%"),
+    ]
+    return Result(targets, {f"{job}, beside long RoCE flows": rows})
+
+
+def _short_flows(cases: list[Case]) -> Result:
+    rows, judged = [], []
+    for case in cases:
+        slowdown, incast = victims_p99(case), through_an_incast(case)
+        figures = {
+            "short flows' p99 slowdown": slowdown,
+            "incast's slowdown": incast.slowdown,
+            "job during it, %": 100 * incast.during.job,
+            "job recovers in, ms": incast.recovery_ns / _MS,
+            "drops": incast.drops,
+        }
+        rows.append(_columns(case) | figures)
+        if _is_default(case):
+            judged.append(slowdown)
+    target = at_most("short RoCE flows beside an all-reduce: p99 slowdown", max(judged), 2)
+    return Result([target], {"All-reduce, beside short RoCE flows and an incast": rows})
+
+
+def _is_default(case: Case) -> bool:
+    return case.mode == "ici" and case.window is None
+
+
+def _columns(case: Case) -> dict[str, Any]:
+    window = "default" if case.window is None else "none"
+    return {"mode": case.mode, "NIC's window": window, "way": case.way}
 
 
 def beside_long_flows(case: Case, flows: int, duration_ns: int = 20 * _MS) -> Shares:
