@@ -44,7 +44,8 @@ class MulticastCounters(NamedTuple):
 @cache
 def library() -> tuple[Any, Any]:
     """Return cffi's `(ffi, lib)` for `multicast.h`."""
-    built = build_library("multicast", sorted(_SOURCES.glob("*.c")), include_dirs=[COMMON_C])
+    sources = [*sorted(_SOURCES.glob("*.c")), COMMON_C / "share.c"]
+    built = build_library("multicast", sources, include_dirs=[COMMON_C], flags=["-lm"])
     return open_library(built, _SOURCES / "multicast.h")
 
 

@@ -276,7 +276,7 @@ def test_a_member_cannot_acknowledge_for_another(profile, echoed):
     assert caught.value.ranks == [5]
 
 
-def test_ici_marks_an_incast_and_its_sources_slow_down_on_the_merged_marks():
+def test_the_sources_of_an_incast_slow_down_on_the_merged_marks():
     def incast(mode):
         _, jobs = start(mode=mode)
         senders, payload = [jobs[rank] for rank in (0, 1, 3, 4, 6, 7)], bytes(4_000_000)
@@ -284,7 +284,7 @@ def test_ici_marks_an_incast_and_its_sources_slow_down_on_the_merged_marks():
             delivery.wait()
         return [counters(job) for job in senders]
 
-    marked, unmarked = incast("ici"), incast("isolation")
+    marked, unmarked = incast("ecn"), incast("off")
     assert all(each.marked_reports and not each.resent for each in marked)
     assert sum(each.window for each in marked) < 0.8 * sum(each.window for each in unmarked)
 

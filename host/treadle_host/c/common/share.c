@@ -21,6 +21,10 @@ static const double GROWTH = 1.0 / 16;
  * is about a queue pair's window: the real round trip, and an eighth. */
 static const double WINDOW_ROUND_TRIPS = 0.75;
 
+/* Links below this rate are emulated, and an operating system may stall a host or a switch for many
+ * round trips. At the line rate, the window has at least this many frames to bridge that. */
+static const double EMULATED_BELOW_BPS = 1e9, EMULATED_WINDOW = 64;
+
 struct share share_new(uint64_t line_bps, uint64_t round_trip_ns, double alpha) {
     return (struct share){
         .line_bps = (double)line_bps,
@@ -34,7 +38,10 @@ struct share share_new(uint64_t line_bps, uint64_t round_trip_ns, double alpha) 
 
 uint32_t share_window(const struct share *share, uint32_t frame_bytes) {
     double bytes = WINDOW_ROUND_TRIPS * share->rate_bps * (double)share->round_trip_ns / 8e9;
-    return (uint32_t)MIN(MAX(bytes / (frame_bytes + WIRE_OVERHEAD_BYTES), LEAST_WINDOW), INT32_MAX);
+    double frames = bytes / (frame_bytes + WIRE_OVERHEAD_BYTES);
+    if (share->line_bps < EMULATED_BELOW_BPS)
+        frames = MAX(frames, EMULATED_WINDOW * share->rate_bps / share->line_bps);
+    return (uint32_t)MIN(MAX(frames, LEAST_WINDOW), INT32_MAX);
 }
 
 /* Takes the steps that have come due, whether or not anything was sent in them. */

@@ -132,6 +132,7 @@ static void write_round(struct sender *sender, struct engine_frame *frame, struc
     }
     frame->stored = frame->length = length;
     pace_on_send(&sender->pace, length, self->now_ns);
+    sender->rounds[headers.round % ROUND_HISTORY].sent_bytes = sender->pace.sent_bytes;
 }
 
 bool sender_next_frame(struct sender *sender, struct engine_frame *frame) {

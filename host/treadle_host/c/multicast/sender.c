@@ -103,8 +103,8 @@ static bool has_timed_out(const struct sender *sender, const struct peer *peer) 
 
 static void end_round(struct sender *sender, struct round *round) {
     round->awaited = 0;
-    pace_on_round_end(&sender->pace, round->sent_ns, sender->self->now_ns);
-    sender->self->stats.window = (uint64_t)sender->pace.window;
+    pace_on_round_end(&sender->pace, round->sent_ns, round->sent_bytes, sender->self->now_ns);
+    sender->self->stats.window = pace_window(&sender->pace);
     while (sender->oldest_round != sender->next_round &&
            !sender->rounds[sender->oldest_round % ROUND_HISTORY].awaited)
         sender->oldest_round++;
@@ -199,7 +199,7 @@ void sender_on_report(struct sender *sender, const struct headers *report) {
     self->stats.marked_reports += report->marked;
     if (round->number != report->round || !round->message)
         return;
-    pace_on_report(&sender->pace, self->now_ns - round->sent_ns, report->marked);
+    pace_on_report(&sender->pace, round->sent_ns, report->marked, self->now_ns);
     if (report->feedback.missing)
         pace_on_loss(&sender->pace);
     if (report->rerouted && report->entropy == sender->entropy)

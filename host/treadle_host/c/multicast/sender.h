@@ -79,6 +79,7 @@ struct peer {
 /* One data or probe frame that was sent, and awaits reports. */
 struct round {
     uint64_t message, sent_ns;
+    uint64_t sent_bytes; /* the source's total, with this frame */
     uint32_t number, index;
     uint32_t awaited; /* members yet to report; 0 once the round has ended */
     bool merged;      /* the switches merge the members' reports */

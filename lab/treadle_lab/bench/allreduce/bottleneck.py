@@ -1,8 +1,8 @@
 """A job and RoCE flows on one bottleneck, in virtual time.
 
-Four ranks under two leaves all-reduce or multicast without a pause. The RoCE flows meet them on the way up, on
-the first leaf's uplink, or on the way down, on the link to the first rank. All other links have
-room for what they carry.
+Four ranks under two leaves all-reduce or multicast without a pause. The RoCE flows meet them on the
+way up, on the first leaf's uplink, or on the way down, on the link to the first rank. All other
+links have room for what they carry.
 """
 
 from collections.abc import Callable, Sequence
