@@ -1,4 +1,4 @@
-"""`treadle bench ici` and `treadle bench hpcc`."""
+"""`treadle bench ici`, `treadle bench hpcc` and `treadle bench ns3`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,11 +30,23 @@ def ici(
 
 
 def hpcc(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
-    """Compare HPCC with DCQCN on 320 hosts, in virtual time. It takes 4 CPU-minutes.
+    """Compare HPCC with DCQCN on 320 hosts, in virtual time. It takes 2 CPU-minutes.
 
     Example: treadle bench hpcc --quick
     """
     from treadle_lab.bench.hpcc import run
+
+    with _progress() as on_progress:
+        result = run(quick=quick, on_progress=on_progress)
+    report(result, as_json)
+
+
+def ns3(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
+    """Check DCQCN and HPCC against ns3-datacenter's recorded results. It takes 2 CPU-minutes.
+
+    Example: treadle bench ns3 --quick
+    """
+    from treadle_lab.bench.ns3 import run
 
     with _progress() as on_progress:
         result = run(quick=quick, on_progress=on_progress)

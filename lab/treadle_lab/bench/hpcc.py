@@ -21,10 +21,17 @@ from treadle_lab.sim.sweep import on_every_core
 
 SHORT_P99 = "p99 under 3 kB"
 
+_WINDOWS = {"no window": 0, "default window": None}
+
 SETUPS: Mapping[str, Mapping[str, Any]] = {
     **{
-        f"DCQCN, {each.name}": {"fabric.congestion.mode": "ecn", **each.changes}
+        f"DCQCN, {each.name}, {name}": {
+            "fabric.congestion.mode": "ecn",
+            **each.changes,
+            "nic.window": window,
+        }
         for each in (PAPER, VENDOR)
+        for name, window in _WINDOWS.items()
     },
     "HPCC": {"nic.algorithm": "hpcc"},
 }
@@ -46,7 +53,8 @@ def run(*, quick: bool, on_progress: OnProgress = lambda *_: None) -> Result:
     for load in loads:
         ours = {row["algorithm"]: row[SHORT_P99] for row in rows if row["load, %"] == load}
         gain = min(value for name, value in ours.items() if "DCQCN" in name) / ours["HPCC"]
-        targets.append(at_least(f"{load}% load: DCQCN's {SHORT_P99} over HPCC's", gain, 1, "times"))
+        name = f"{load}% load: the best DCQCN's {SHORT_P99} over HPCC's"
+        targets.append(at_least(name, gain, 1, "times"))
         published.append({"load, %": load, **_PUBLISHED[load]})
     return Result(targets, {"Slowdown": rows, f"The paper's testbed: {SHORT_P99}": published})
 

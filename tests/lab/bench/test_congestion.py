@@ -124,5 +124,6 @@ def test_the_quick_benchmark_finds_fewer_false_marks_and_no_harm():
 @pytest.mark.slow
 def test_hpcc_beats_dcqcn_for_short_flows_on_the_papers_fabric():
     small = {"fabric.generate.hosts_per_leaf": 2, "fabric.generate.uplink_rate": "100G"}
-    ours, theirs = (hpcc.measure(50, name, small) for name in ("HPCC", "DCQCN, paper"))
-    assert ours[hpcc.SHORT_P99] < theirs[hpcc.SHORT_P99]
+    names = "HPCC", "DCQCN, paper, no window", "DCQCN, paper, default window"
+    ours, *theirs = (hpcc.measure(50, name, small)[hpcc.SHORT_P99] for name in names)
+    assert ours < min(theirs)
