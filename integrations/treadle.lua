@@ -1,5 +1,5 @@
--- A Wireshark dissector for Treadle: INT, telemetry reports, multicast and aggregation, and the
--- probes and isolation messages that share their links.
+-- A Wireshark dissector for Treadle: INT, telemetry reports, multicast, aggregation and sprayed
+-- packets, and the probes and isolation messages that share their links.
 --
 --   wireshark -X lua_script:integrations/treadle.lua uplink.pcap
 --
@@ -10,6 +10,7 @@ local int         = Proto("treadle_int", "In-band Network Telemetry")
 local report      = Proto("treadle_report", "Telemetry Report")
 local multicast   = Proto("treadle_multicast", "Treadle multicast")
 local aggregation = Proto("treadle_aggregation", "Treadle aggregation")
+local spray       = Proto("treadle_spray", "Treadle spray")
 local event       = Proto("treadle_event", "Treadle event")
 local isolation   = Proto("treadle_isolation", "Treadle isolation")
 
@@ -19,7 +20,7 @@ int.experts = { malformed }
 
 local ETHERTYPE_IPV4, ETHERTYPE_BIER, ETHERTYPE_AGGREGATION = 0x0800, 0xAB37, 0x88B5
 local ETHERTYPE_EVENT, ETHERTYPE_ISOLATION = 0x88B6, 0x89A2
-local UDP_PORT_INT, UDP_PORT_REPORT = 1021, 1022
+local UDP_PORT_INT, UDP_PORT_REPORT, UDP_PORT_SPRAY = 1021, 1022, 49150
 local PROTOCOL_TCP, PROTOCOL_UDP = 6, 17
 local INT_DOMAIN, INT_DOMAIN_LOAD = 0x5452, 0x8000
 local DETOUR_MAC = "0254524C0001"
@@ -363,6 +364,37 @@ local function read_aggregation(from, tree)
         header.round, header.direct == 1 and ", host to host" or "")
 end
 
+-- The spraying transport. Its fields are those of host/treadle_host/c/spray/wire.h.
+
+local SPRAY_KINDS = { "data", "probe", "request", "ack", "nack", "credit" }
+local SPRAY_DATA, SPRAY_ACK, SPRAY_NACK = 1, 4, 5
+local TRIMMED_DSCPS = { [43] = ", trimmed", [47] = ", trimmed at the last hop" }
+
+local function spray_layout(...) return layout(spray, "treadle_spray", { ... }) end
+local SPRAY = spray_layout({ "kind", 4, SPRAY_KINDS }, { "flags", 4, HEX }, { "queue_pair", 24 },
+                           { "number", 32 }, { "total", 32 })
+local SPRAY_OFFSET = spray_layout({ "offset", 48 })
+local SPRAY_SERIAL = spray_layout({ "serial", 16 })
+local SPRAY_BITMAP = spray_layout({ "first_word", 16 }, { "held_ns", 32 })
+local SPRAY_WORD = spray_layout({ "word", 64, HEX })
+
+local function read_spray(from, tree, dscp)
+    local header = from:read(SPRAY, tree)
+    local detail = header.kind == SPRAY_NACK and ", packet " .. header.number
+                   or ", total " .. header.total
+    if header.kind == SPRAY_DATA then
+        from:read(SPRAY_OFFSET, tree)
+        detail = ", packet " .. header.number .. (TRIMMED_DSCPS[dscp] or "")
+    elseif header.kind == SPRAY_ACK or header.kind == SPRAY_NACK then
+        from:read(SPRAY_SERIAL, tree)
+    end
+    if header.kind == SPRAY_ACK then
+        from:read(SPRAY_BITMAP, tree)
+        while from:left() > 0 do from:read(SPRAY_WORD, tree) end
+    end
+    return name_of(SPRAY_KINDS, header.kind) .. ", queue pair " .. header.queue_pair .. detail
+end
+
 -- Probes and isolation messages.
 
 local EVENT_KINDS = {
@@ -537,6 +569,17 @@ function report.dissector(tvb, pinfo, tree)
     dissect(tvb, pinfo, tree, "INT report", read_reports)
 end
 
+local ip_dscp = Field.new("ip.dsfield.dscp")
+
+function spray.dissector(tvb, pinfo, tree)
+    local dscp = ip_dscp()
+    dissect(tvb, pinfo, tree, "Spray", function(from)
+        return from:section(tree, spray, function(_, item)
+            return read_spray(from, item, dscp and dscp.value)
+        end)
+    end)
+end
+
 local ethernet_source = Field.new("eth.src")
 
 for ether_type, kind in pairs(BY_ETHERTYPE) do
@@ -553,6 +596,7 @@ for ether_type, kind in pairs(BY_ETHERTYPE) do
 end
 DissectorTable.get("udp.port"):add(UDP_PORT_INT, int)
 DissectorTable.get("udp.port"):add(UDP_PORT_REPORT, report)
+DissectorTable.get("udp.port"):add(UDP_PORT_SPRAY, spray)
 
 for proto, its_fields in pairs(fields) do
     proto.fields = its_fields

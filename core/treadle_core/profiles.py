@@ -23,6 +23,8 @@ class Feature(StrEnum):
     BITSTRINGS = "bitstrings"
     """Multicast members given as a BIER bitstring, besides the list and block encodings."""
     AGGREGATION = "aggregation"
+    TRIMMING = "trimming"
+    """A full queue cuts a sprayed packet to its headers, instead of dropping it."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,7 @@ BMV2 = Profile(
     silence_hold_ns=2_000_000_000,
     max_groups=4096,
     max_group_nodes=4096,
+    features=frozenset(Feature) - {Feature.TRIMMING},  # its P4 never learns of a full queue
 )
 
 

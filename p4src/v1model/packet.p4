@@ -10,6 +10,7 @@
 #include "../common/congestion.p4"
 #include "../common/liveness.p4"
 #include "../common/multicast.p4"
+#include "../common/spraying.p4"
 #include "../common/telemetry.p4"
 
 // Internal ports, which have no link. BMv2 has no timer, so there a packet from the controller
@@ -69,6 +70,8 @@ struct headers_t {
     probe_h        probe;
     link_report_h  link_report;
     loss_report_h  loss_report;
+    ethernet_h     dropped_ethernet;  // the packet that a QUEUE_DROP event quotes
+    ipv4_h         dropped_ipv4;
 
     arp_h          arp;
 
@@ -105,6 +108,7 @@ struct headers_t {
     int_load_h     int_load;
     int_stack_h    int_stack;
     transport_h    transport;
+    udp_h          dropped_udp;  // last, so that it follows `ipv4` in a trimmed packet
 }
 
 // A switch's position in the Clos tree. The endpoints under a switch have consecutive ids.
@@ -133,7 +137,8 @@ struct metadata_t {
     node_t     node;
 
     bit<16>    entropy;    // a 16-bit hash of the two transport ports
-    bit<32>    flow_hash;  // the same on every switch, whether or not the packet has INT
+    bit<32>    path_hash;  // the same on every switch, whether or not the packet has INT
+    bit<32>    flow_hash;  // the same, except that all of a sprayed flow's packets share one
     bit<32>    hash_salt;  // different on every switch
     bit<32>    flowlet;    // a random number for each burst of a flow, mixed into ECMP's hash
     DropReason drop_reason;

@@ -42,9 +42,34 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
     state event {
         packet.extract(hdr.event);
         transition select(hdr.event.kind) {
-            EventKind.PROBE: probe;
-            default:         accept;
+            EventKind.PROBE:      probe;
+            EventKind.QUEUE_DROP: dropped;
+            default:              accept;
         }
+    }
+
+    // The UDP header is extracted only from a packet that may be trimmed: see trimming.p4.
+    state dropped {
+        packet.extract(hdr.dropped_ethernet);
+        packet.extract(hdr.dropped_ipv4);
+        transition select(hdr.dropped_ethernet.ether_type, hdr.dropped_ipv4.header_words,
+                          hdr.dropped_ipv4.dscp, hdr.dropped_ipv4.more_fragments,
+                          hdr.dropped_ipv4.fragment_offset, hdr.dropped_ipv4.protocol) {
+            (ETHERTYPE_IPV4, 5, DSCP_SPRAYED, 0, 0, PROTOCOL_UDP): dropped_sprayed;
+            default:                                               accept;
+        }
+    }
+
+    state dropped_sprayed {
+        transition select(packet.lookahead<bit<32>>()[15:0]) {
+            UDP_PORT_INT: accept;
+            default:      dropped_udp;
+        }
+    }
+
+    state dropped_udp {
+        packet.extract(hdr.dropped_udp);
+        transition accept;
     }
 
     state probe {

@@ -3,7 +3,7 @@
  *
  *   destination --routes--> a host's port
  *                       \-> a group --+
- *   flow hash ------------> a bucket -+--next_hops--> a port and its backup
+ *   path hash ------------> a bucket -+--next_hops--> a port and its backup
  *
  * A next hop's weight is its number of buckets. The backup is another equal-cost port or, where
  * there is none, a detour through a neighbour that has a different path. That neighbour sees that
@@ -15,10 +15,16 @@
 #include "liveness.p4"
 #include "packet.p4"
 
+// A sprayed flow varies the low byte of its entropy: see ../common/spraying.p4.
 control FlowHash(in headers_t hdr, inout metadata_t meta) {
     apply {
-        hash(meta.flow_hash, HashAlgorithm.crc32, 32w0,
+        hash(meta.path_hash, HashAlgorithm.crc32, 32w0,
              { hdr.ipv4.source, hdr.ipv4.destination, meta.entropy }, 64w1 << 32);
+        meta.flow_hash = meta.path_hash;
+        if (IS_SPRAYED(hdr.ipv4)) {
+            hash(meta.flow_hash, HashAlgorithm.crc32, 32w0,
+                 { hdr.ipv4.source, hdr.ipv4.destination, meta.entropy[15:8] }, 64w1 << 32);
+        }
         meta.is_flow = true;
     }
 }
@@ -44,7 +50,7 @@ control Routing(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     // independently. Salting the CRC's input would not do that, because CRC is linear.
     @name(".to_group")
     action to_group(bit<48> id, bit<8> buckets) {
-        bit<32> mixed = (meta.flow_hash ^ meta.flowlet) * meta.hash_salt;
+        bit<32> mixed = (meta.path_hash ^ meta.flowlet) * meta.hash_salt;
         group = id;
         bucket = (bit<8>)(((mixed >> 16) * (bit<32>)buckets) >> 16);
     }

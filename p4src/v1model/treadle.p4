@@ -22,6 +22,7 @@
 #include "reports.p4"
 #include "routing.p4"
 #include "telemetry.p4"
+#include "trimming.p4"
 
 control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
                        inout standard_metadata_t standard) {
@@ -37,11 +38,13 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
             FlowHash.apply(hdr, meta);
             Flowlets.apply(meta, standard);
             Routing.apply(hdr, meta, standard, last_hop);
+            SprayedControl.apply(hdr, standard);
             TelemetryIngress.apply(hdr, meta, standard, last_hop);
         } else if (hdr.bier.isValid()) {
             Multicast.apply(hdr, meta, standard);
         } else if (hdr.event.isValid()) {
             LivenessIngress.apply(hdr, meta, standard);
+            Trimming.apply(hdr, meta, standard);
         } else if (hdr.arp.isValid()) {
             Arp.apply(hdr, meta, standard);
         } else if (!hdr.aggregation.isValid() && !hdr.isolation.isValid()) {

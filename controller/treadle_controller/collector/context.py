@@ -15,8 +15,10 @@ from treadle_core.jobs import Departure, Job
 from treadle_core.profiles import Profile
 from treadle_core.wire.base import PROTOCOL_TCP, PROTOCOL_UDP
 from treadle_core.wire.congestion import UDP_PORT_ROCE
+from treadle_core.wire.spraying import UDP_PORT_SPRAY
 from treadle_core.wire.telemetry import REPORT_NO_PORT
 
+_UDP_TRANSPORTS = {UDP_PORT_ROCE: "roce", UDP_PORT_SPRAY: "spray"}
 _PROTOCOLS = {1: "icmp", PROTOCOL_TCP: "tcp", PROTOCOL_UDP: "udp"}
 
 
@@ -124,8 +126,8 @@ class Context:
         source, destination = self._host(flow.source), self._host(flow.destination)
         ports = flow.source_port, flow.destination_port
         protocol = _PROTOCOLS.get(flow.protocol, f"protocol {flow.protocol}")
-        if (flow.protocol, flow.destination_port) == (PROTOCOL_UDP, UDP_PORT_ROCE):
-            protocol = "roce"
+        if flow.protocol == PROTOCOL_UDP:
+            protocol = _UDP_TRANSPORTS.get(flow.destination_port, protocol)
         ends = f"{source}:{ports[0]} > {destination}:{ports[1]}"
         label = f"{ends if any(ports) else f'{source} > {destination}'} {protocol}"
         return FlowName(label, "ip", source, destination, flow.protocol, *ports)

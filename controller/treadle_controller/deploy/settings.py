@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from treadle_controller.deploy.stratum import chassis_config
 from treadle_controller.fabric import Fabric, Switch
 from treadle_controller.fabric.port_map import PortMap
-from treadle_controller.protocols.chassis import QUEUE_PACKETS, chassis_of
+from treadle_controller.protocols.chassis import chassis_of, queue_packets
 from treadle_controller.protocols.pipeline import listed_profile, listing
 from treadle_controller.state import State
 from treadle_core.errors import TreadleError
@@ -48,7 +48,7 @@ def _embedded_flags(state: State, switch: Switch) -> list[str]:
     flags = {
         "seed": switch.id,
         "cell-bytes": profile.cell_bytes,
-        "queue-capacity": profile.depth_of(QUEUE_PACKETS * mtu, mtu),
+        "queue-capacity": profile.depth_of(queue_packets(state.fabric, state.profile) * mtu, mtu),
         "queue-weights": ",".join(map(str, profile.queue_weights)),
         "queue-priorities": ",".join(map(str, profile.queue_priorities)),
         "event-port": profile.event_port,
@@ -61,6 +61,6 @@ def _embedded_flags(state: State, switch: Switch) -> list[str]:
 def _bmv2_commands(state: State) -> str:
     probes_a_second = max(1, round(1e9 / state.probe_period_ns))
     return (
-        f"set_queue_depth {QUEUE_PACKETS}\n"
+        f"set_queue_depth {queue_packets(state.fabric, state.profile)}\n"
         f"set_queue_rate {probes_a_second} {state.profile.pacer_port}\n"
     )

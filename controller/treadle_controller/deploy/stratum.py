@@ -28,7 +28,7 @@ def chassis_config(name: str, device_id: int, chassis: Chassis) -> str:
     lines += ["node_id_to_qos_config {", f"  key: {device_id}", "  value {"]
     for device in (*(port.device for port in chassis.ports), *chassis.port_map.recirculation_ports):
         lines += ["    queue_configs {", f"      sdk_port: {device}"]
-        lines += [f"      queue_mapping {{ {queue} }}" for queue in _queues(chassis)]
+        lines += [f"      queue_mapping {{ {queue} }}" for queue in _queues(chassis, device)]
         lines.append("    }")
     return "\n".join([*lines, "  }", "} } }", ""])
 
@@ -53,13 +53,16 @@ def _shaping(device_id: int, chassis: Chassis) -> Iterator[str]:
         yield "} }"
 
 
-def _queues(chassis: Chassis) -> Iterator[str]:
+def _queues(chassis: Chassis, device: int) -> Iterator[str]:
     """Yield a port's queues."""
     cells = chassis.frame_cells
     for queue in Queue:
+        share, shared_cells = "BAF_80_PERCENT", QUEUE_PACKETS * cells
+        if limit_cells := chassis.fixed_limit_cells(device, queue):
+            share, shared_cells = "DISABLE_BAF", max(limit_cells - 2 * cells, 0)
         yield (
             f"queue_id: {queue:d} priority: PRIO_{chassis.queue_priorities[queue]} "
             f"weight: {chassis.queue_weights[queue]} pool: EGRESS_APP_POOL_0 "
-            f"minimum_guaranteed_cells: {2 * cells} baf: BAF_80_PERCENT "
-            f"base_use_limit: {QUEUE_PACKETS * cells} hysteresis: {2 * cells}"
+            f"minimum_guaranteed_cells: {2 * cells} baf: {share} "
+            f"base_use_limit: {shared_cells} hysteresis: {2 * cells}"
         )

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, mo
 
 from treadle_controller.fabric.congestion import CongestionSettings
 from treadle_controller.fabric.inventory import MAX_PORT, SwitchSpec
+from treadle_controller.fabric.spraying import SprayingSettings
 from treadle_controller.fabric.telemetry import TelemetrySettings
 from treadle_core.documents import Section
 from treadle_core.units import DurationNs, RateBps
@@ -183,6 +184,8 @@ class FabricSpec(Section):
     room: Room = Room()
     controller: ControllerSettings = ControllerSettings()
     congestion: CongestionSettings = CongestionSettings()
+    spraying: SprayingSettings | None = None
+    """If given, even as `{}`, the fabric is set up for NICs that spray."""
     telemetry: TelemetrySettings = TelemetrySettings()
 
     @model_validator(mode="before")

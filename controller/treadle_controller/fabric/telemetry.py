@@ -35,7 +35,7 @@ class WatchRule(Section):
     source: str | None = None
     """A host, an address or a prefix, as is `destination`."""
     destination: str | None = None
-    protocol: Literal["tcp", "udp", "roce"] | None = None
+    protocol: Literal["tcp", "udp", "roce", "spray"] | None = None
     dscp: Annotated[int, Field(ge=0, le=63)] | None = None
     source_port: _Port | None = None
     destination_port: _Port | None = None
@@ -51,8 +51,11 @@ class WatchRule(Section):
 
     @model_validator(mode="after")
     def _one_port(self) -> Self:
-        if self.protocol == "roce" and self.destination_port is not None:
-            raise ValueError("RoCE has a destination port of its own: remove `destination_port`")
+        transport = {"roce": "RoCE", "spray": "spray"}.get(self.protocol or "")
+        if transport and self.destination_port is not None:
+            raise ValueError(
+                f"{transport} has a destination port of its own: remove `destination_port`"
+            )
         return self
 
 

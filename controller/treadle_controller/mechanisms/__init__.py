@@ -6,6 +6,7 @@ from treadle_controller.mechanisms.liveness import Liveness
 from treadle_controller.mechanisms.multicast import Multicast
 from treadle_controller.mechanisms.ports import Ports
 from treadle_controller.mechanisms.routing import HostRoutes, Routing
+from treadle_controller.mechanisms.spraying import Spraying
 from treadle_controller.mechanisms.telemetry import Telemetry
 from treadle_controller.state import Mechanism
 
@@ -17,5 +18,6 @@ MECHANISMS: tuple[Mechanism, ...] = (
     Telemetry(),
     Liveness(),
     Congestion(),
+    Spraying(),
     Aggregation(),
 )

@@ -25,11 +25,20 @@ from treadle_core.profiles import Feature, Profile
 from treadle_core.wire import telemetry as wire
 from treadle_core.wire.base import PROTOCOL_TCP, PROTOCOL_UDP
 from treadle_core.wire.congestion import UDP_PORT_ROCE
+from treadle_core.wire.spraying import UDP_PORT_SPRAY
 
 MAX_LIMITS = 256
 
 _KNOWN_INSTRUCTIONS = 0xFF80
-_PROTOCOLS = {None: None, "tcp": PROTOCOL_TCP, "udp": PROTOCOL_UDP, "roce": PROTOCOL_UDP}
+_PROTOCOLS = {
+    None: None,
+    "tcp": PROTOCOL_TCP,
+    "udp": PROTOCOL_UDP,
+    "roce": PROTOCOL_UDP,
+    "spray": PROTOCOL_UDP,
+}
+_UDP_PORTS: dict[str | None, int] = {"roce": UDP_PORT_ROCE, "spray": UDP_PORT_SPRAY}
+_SPRAYED_FLOW_MASK = 0xFF00  # the rest of the source port is entropy, which varies within a flow
 _LIMIT_BURST_PACKETS = 8
 _STEP_PACKETS = 16  # by default a latency changes with this many packets' time on a host's link
 
@@ -192,7 +201,7 @@ def _watch_for(fabric: Fabric, rule: WatchRule) -> Watch:
         dscp=rule.dscp,
         protocol=_PROTOCOLS[rule.protocol],
         source_port=rule.source_port,
-        destination_port=UDP_PORT_ROCE if rule.protocol == "roce" else rule.destination_port,
+        destination_port=_UDP_PORTS.get(rule.protocol, rule.destination_port),
         sample=rule.sample,
         instructions=sum(bits[name] for name in set(rule.instructions)),
         max_hops=rule.max_hops,
@@ -248,7 +257,9 @@ def _match(watch: Watch) -> tuple[tuple[str, Match], ...]:
         if prefix.prefixlen:
             match[key] = Masked(int(prefix.network_address), int(prefix.netmask))
     masks = {"dscp": 0x3F, "protocol": 0xFF, "source_port": 0xFFFF, "destination_port": 0xFFFF}
+    if (watch.protocol, watch.destination_port) == (PROTOCOL_UDP, UDP_PORT_SPRAY):
+        masks["source_port"] = _SPRAYED_FLOW_MASK
     for key, mask in masks.items():
         if (value := getattr(watch, key)) is not None:
-            match[key] = Masked(value, mask)
+            match[key] = Masked(value & ~0xFF if mask == _SPRAYED_FLOW_MASK else value, mask)
     return tuple(match.items())

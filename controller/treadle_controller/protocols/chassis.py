@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.inventory import PORTS_PER_PIPE, PortSpec, SwitchSpec
+from treadle_controller.fabric.lossy_queues import queue_limit_bytes
 from treadle_controller.fabric.port_map import PortMap
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import Chip, Profile
@@ -65,6 +66,13 @@ class Chassis:
     queue_weights: tuple[int, ...]
     frame_cells: int
     """The cells that a packet of the fabric's MTU takes."""
+    limit_cells: int | None = None
+    """In a fabric for spraying, the most that a cabled port's queue of data may hold."""
+
+    def fixed_limit_cells(self, device: int, queue: Queue) -> int | None:
+        """Return a queue's limit, or None if that is a share of the free buffer."""
+        is_loop = device in self.port_map.recirculation_ports
+        return None if is_loop or queue is Queue.CONTROL else self.limit_cells
 
     @property
     def headroom_cells(self) -> int:
@@ -99,12 +107,14 @@ def chassis_of(
         spec = listed.get(number) or PortSpec(device=ports.devices[number])
         return spec, _speed_bps(chip, number, spec, rate_bps)
 
+    limit_bytes = queue_limit_bytes(fabric, profile)
     cabled = []
     for port in fabric.switches[name].ports:
         link = port.link
         spec, speed_bps = spec_and_speed(port.number, link.rate_bps)
         frame_bytes = ETHERNET.size + fabric.mtu_of(link) + _CHECK_SEQUENCE_BYTES
         round_trip_bytes = 2 * link.delay_ns * link.rate_bps // (8 * 10**9)
+        groups = (LOSSLESS,) if port.endpoint else tuple((queue,) for queue in LOSSLESS)
         cabled.append(
             ChassisPort(
                 port.number,
@@ -113,7 +123,7 @@ def chassis_of(
                 link.rate_bps if link.rate_bps < speed_bps else None,
                 frame_bytes,
                 _cells(chip, round_trip_bytes + _HEADROOM_FRAMES * frame_bytes),
-                (LOSSLESS,) if port.endpoint else tuple((queue,) for queue in LOSSLESS),
+                () if limit_bytes else groups,  # a fabric for spraying has no PFC
             )
         )
     if report_port and report_port in ports.devices.keys() - fabric.switches[name].port_at.keys():
@@ -129,7 +139,14 @@ def chassis_of(
         profile.queue_priorities,
         profile.queue_weights,
         _cells(chip, fabric.mtu),
+        limit_bytes and _cells(chip, min(limit_bytes, chip.buffer_bytes)),
     )
+
+
+def queue_packets(fabric: Fabric, profile: Profile) -> int:
+    """Return how many full packets each queue of a software switch holds."""
+    limit_bytes = queue_limit_bytes(fabric, profile)
+    return max(limit_bytes // fabric.mtu, 2) if limit_bytes else QUEUE_PACKETS
 
 
 def _speed_bps(chip: Chip, number: int, spec: PortSpec, rate_bps: int) -> int:

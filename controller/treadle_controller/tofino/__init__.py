@@ -12,7 +12,15 @@ from treadle_controller import mechanisms
 from treadle_controller.entries import Entry, MulticastGroup, Table
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.state import Item, State
-from treadle_controller.tofino import aggregation, congestion, multicast, ports, routing, telemetry
+from treadle_controller.tofino import (
+    aggregation,
+    congestion,
+    multicast,
+    ports,
+    routing,
+    telemetry,
+    trimming,
+)
 from treadle_controller.tofino.chip import Chip
 from treadle_controller.tofino.rules import check
 from treadle_controller.v1model.lowering import TABLES, local_routes
@@ -32,6 +40,7 @@ LOWERINGS: dict[type, Callable[[Any, Chip], Iterable[Entry]]] = {
     mechanisms.congestion.Flowlets: lambda *_: (),  # `check` refuses these
     mechanisms.congestion.Marking: congestion.marking,
     mechanisms.congestion.Isolation: congestion.isolation,
+    mechanisms.spraying.Trimming: trimming.trimming,
     mechanisms.telemetry.Reporting: telemetry.reporting,
     mechanisms.telemetry.ReportFilters: telemetry.report_filters,
     mechanisms.telemetry.WatchedJob: lambda *_: (),  # no TNA program reports a job's packets

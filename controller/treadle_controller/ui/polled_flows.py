@@ -7,6 +7,7 @@ from treadle_controller.collector.views import FlowName, Picture
 from treadle_controller.ui.scene import Flow, Hop, Topology
 from treadle_core.wire.base import PROTOCOL_TCP, PROTOCOL_UDP, Queue
 from treadle_core.wire.congestion import UDP_PORT_ROCE
+from treadle_core.wire.spraying import UDP_PORT_SPRAY
 
 
 def flows_of(topology: Topology, picture: Picture) -> list[Flow]:
@@ -56,6 +57,8 @@ def _kind(name: FlowName) -> str:
         return f"{name.job}'s {name.kind}" if name.job else name.label
     if (name.protocol, name.destination_port) == (PROTOCOL_UDP, UDP_PORT_ROCE):
         return f"RoCE from port {name.source_port}"
+    if (name.protocol, name.destination_port) == (PROTOCOL_UDP, UDP_PORT_SPRAY):
+        return f"sprayed from port {name.source_port} up"
     if protocol := {PROTOCOL_TCP: "TCP", PROTOCOL_UDP: "UDP"}.get(name.protocol):
         return f"{protocol} {name.source_port} to {name.destination_port}"
     return f"IP protocol {name.protocol}"

@@ -23,6 +23,7 @@ from treadle_controller.mechanisms import (
     multicast,
     ports,
     routing,
+    spraying,
     telemetry,
 )
 from treadle_controller.mechanisms.routing.ecmp import EcmpGroup
@@ -180,6 +181,11 @@ def _isolation(isolation: congestion.Isolation) -> Iterator[Entry]:
     yield default("isolation", "isolate", **times)
 
 
+def _trimming(trimming: spraying.Trimming) -> Iterator[Entry]:
+    for port, dscp in trimming.ports:
+        yield entry("trimming", {"port": port}, "trim", dscp=dscp)
+
+
 def _reporting(reports: telemetry.Reporting) -> Iterator[Entry]:
     if reports.port is not None:
         yield _egress_port(reports.node, ports.PortSettings(reports.port))
@@ -229,6 +235,7 @@ LOWERINGS: dict[type, Callable[[Any], Iterable[Entry]]] = {
     congestion.Flowlets: _flowlets,
     congestion.Marking: _marking,
     congestion.Isolation: _isolation,
+    spraying.Trimming: _trimming,
     telemetry.Reporting: _reporting,
     telemetry.ReportFilters: _report_filters,
     telemetry.WatchedJob: _watched_job,

@@ -17,6 +17,8 @@ from treadle_core.errors import TreadleError
 from treadle_host.driver import C_FOLDER, COMMON_C
 
 ROCE_C = C_FOLDER / "roce"
+NIC_C = C_FOLDER / "nic"
+"""What the RoCE NIC shares with the spraying one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +59,7 @@ def _load(source: Path) -> tuple[int, Any]:
         raise TreadleError(f"cannot read the algorithm {source}: no such file")
     ffi = cffi.FFI()
     ffi.cdef(f"extern char {symbol};")
-    path = build_library(symbol, [source], include_dirs=[ROCE_C, COMMON_C], flags=["-lm"])
+    path = build_library(symbol, [source], include_dirs=[ROCE_C, NIC_C, COMMON_C], flags=["-lm"])
     try:
         library: Any = ffi.dlopen(str(path))
         return int(ffi.cast("uintptr_t", ffi.addressof(library, symbol))), library

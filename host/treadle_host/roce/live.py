@@ -1,4 +1,4 @@
-"""The RoCE NIC on one of this server's network interfaces."""
+"""A NIC of either transport on one of this server's network interfaces."""
 
 import socket
 from contextlib import ExitStack, suppress
@@ -9,12 +9,15 @@ from treadle_core.errors import TreadleError
 from treadle_core.profiles import EMBEDDED, Profile
 from treadle_core.wire.base import format_mac
 from treadle_core.wire.congestion import UDP_PORT_ROCE
+from treadle_core.wire.spraying import UDP_PORT_SPRAY
 from treadle_host.driver import SocketDriver
 from treadle_host.interfaces import interfaces_by_mac
-from treadle_host.roce.nic import FIRST_SOURCE_PORT, Completion, Nic, NicCounters, NicSettings
+from treadle_host.roce.nic import FIRST_SOURCE_PORT, Completion, Nic, NicCounters
+from treadle_host.roce.settings import NicSettings
 
 _SOURCE_PORTS = 0x10000 - FIRST_SOURCE_PORT
 _SWITCHES_IN_A_ROUND_TRIP = 6
+_UDP_PORTS = {"roce": UDP_PORT_ROCE, "spray": UDP_PORT_SPRAY}
 
 
 class LiveNic:
@@ -47,7 +50,7 @@ class LiveNic:
             # The kernel sees our packets too, and would answer that their port is closed.
             sink = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
             with suppress(OSError):
-                sink.bind((ip, UDP_PORT_ROCE))
+                sink.bind((ip, _UDP_PORTS[settings.transport]))
             self._driver = SocketDriver(self._nic.engine_address, interface)
             stack.callback(self._driver.close)
             self._resources = stack.pop_all()

@@ -1,4 +1,4 @@
-"""The RoCE NIC's settings, and its engine as a Python object. See `c/roce/roce.h`."""
+"""A NIC's engine as a Python object. See `c/roce/roce.h` and `c/spray/spray.h`."""
 
 import errno
 import os
@@ -8,63 +8,19 @@ from enum import IntEnum
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any
 
 from treadle_core.cbuild import build_library, open_library
-from treadle_core.documents import Section, suggestion
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import VIRTUAL, Profile
-from treadle_core.units import DurationNs, SizeBytes
 from treadle_core.wire.base import FABRIC_MAC
-from treadle_host.driver import COMMON_C
-from treadle_host.roce.algorithms import ALGORITHMS, ROCE_C, Algorithm
+from treadle_host.driver import C_FOLDER, COMMON_C
+from treadle_host.roce.algorithms import ALGORITHMS, NIC_C, Algorithm
+from treadle_host.roce.settings import NicSettings
 
 FIRST_SOURCE_PORT = 0xC000
 SYSTEM_HEADERS = {"uthash.h": "uthash-dev", "zlib.h": "zlib1g-dev"}
 """The headers that the NIC's C needs, each with the Debian package that has it."""
-
-_LEAST_TIMEOUT_NS = 16_000_000
-_ROUND_TRIPS_IN_A_TIMEOUT = 3
-"""One for the path, and two for its queues, which are commonly sized at a round trip each."""
-
-_Duration = Annotated[DurationNs, Field(le=10**15)]
-_Parameter = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class NicSettings(Section):
-    """A NIC, as a scenario describes it."""
-
-    algorithm: str = "dcqcn"
-    parameters: Mapping[str, _Parameter] = Field(default_factory=dict)
-    """Overrides of the algorithm's default parameters."""
-    recovery: Literal["go-back-n", "selective-repeat"] = "go-back-n"
-    payload: Annotated[SizeBytes, Field(ge=64, le=8192, multiple_of=4)] = 1024
-    window: Annotated[SizeBytes, Field(le=2**40)] | None = None
-    """A cap on each queue pair's bytes in flight, whatever the algorithm. 0 is no cap. By default
-    it is what the pair's present rate sends in the fabric's longest round trip, and an eighth."""
-    timeout: Annotated[_Duration, Field(ge=1000)] | None = None
-    """The retransmission timeout. By default it follows the path's round-trip time."""
-    retries: Annotated[int, Field(ge=0, lt=2**32)] = 7
-    ack_every: Annotated[int, Field(ge=1, le=4096)] | None = None
-    """Packets for each ACK. This and `cnp_gap` default to the algorithm's choice."""
-    cnp_gap: _Duration | None = None
-
-    def packets_an_ack(self, algorithms: Mapping[str, Algorithm] = ALGORITHMS) -> int:
-        """Return how many packets a sender may send before it asks for an ACK."""
-        return self.ack_every or self.chosen(algorithms).ack_every
-
-    def timeout_for(self, round_trip_ns: int) -> int:
-        """Return the timeout of a queue pair whose ACKs take this long on an idle fabric."""
-        return self.timeout or max(_LEAST_TIMEOUT_NS, _ROUND_TRIPS_IN_A_TIMEOUT * round_trip_ns)
-
-    def chosen(self, algorithms: Mapping[str, Algorithm] = ALGORITHMS) -> Algorithm:
-        """Return the algorithm that these settings name, with their parameters."""
-        if self.algorithm not in algorithms:
-            hint = suggestion(self.algorithm, algorithms)
-            raise TreadleError(f"no congestion control is named {self.algorithm!r}{hint}")
-        return algorithms[self.algorithm].tuned(self.parameters)
 
 
 @dataclass(frozen=True)
@@ -82,6 +38,7 @@ class NicCounters:
     marked_packets: int
     reordered_packets: int
     bad_frames: int
+    trimmed_packets: int = 0
 
 
 _counter_values = attrgetter(*(each.name for each in fields(NicCounters)))
@@ -123,11 +80,10 @@ class Nic:
         live: bool = False,
         algorithms: Mapping[str, Algorithm] = ALGORITHMS,
     ) -> None:
-        self._ffi, self._c = ffi, c = _interface()
+        transport = settings.transport
+        self._ffi, self._c = ffi, _ = engine_interface(transport)
         self._settings, self._base_rtt_ns = settings, base_rtt_ns
         algorithm = settings.chosen(algorithms)
-        if len(algorithm.parameters) > c.ROCE_MAX_PARAMETERS:
-            raise TreadleError(f"{algorithm.name} has over {c.ROCE_MAX_PARAMETERS} parameters")
         config = {
             "mac": mac,
             "gateway_mac": FABRIC_MAC,
@@ -137,29 +93,27 @@ class Nic:
             "payload_bytes": settings.payload,
             "ack_every": settings.packets_an_ack(algorithms),
             "window_bytes": settings.window or 0,
-            "window_follows_rate": settings.window is None,
             "retries": settings.retries,
-            "cnp_gap_ns": algorithm.cnp_gap_ns if settings.cnp_gap is None else settings.cnp_gap,
-            "depth_bytes": profile.cell_bytes or settings.payload + c.ROCE_DATA_OVERHEAD,
-            "tick_ns": profile.tick_ns,
-            "selective_repeat": settings.recovery == "selective-repeat",
             "live": live,
-            "algorithm": ffi.cast("struct roce_algorithm *", algorithm.address),
-            "parameters": list(algorithm.parameters.values()),
         }
-        if not (nic := c.roce_new(ffi.new("struct roce_config *", config))):
+        if transport == "spray":
+            config |= _spray_config(settings, algorithm, rate_bps * base_rtt_ns // (8 * 10**9))
+        else:
+            config |= _roce_config(settings, algorithm, profile)
+        if not (nic := self._function("new")(ffi.new(f"struct {transport}_config *", config))):
             raise MemoryError
-        self._nic = ffi.gc(nic, c.roce_free)
+        self._nic = ffi.gc(nic, self._function("free"))
+        self._send, self._poll = self._function("send"), self._function("poll")
 
     @property
     def engine_address(self) -> int:
-        """The address of its `struct engine`, which is also its `struct roce`."""
+        """The address of its `struct engine`, which is also its `struct roce` or `struct spray`."""
         return int(self._ffi.cast("uintptr_t", self._nic))
 
     @property
     def totals(self) -> NicCounters:
         """The counters of all its queue pairs, past and present."""
-        return _counters(self._c.roce_totals(self._nic))
+        return _counters(self._function("totals")(self._nic))
 
     def send(
         self,
@@ -177,13 +131,13 @@ class Nic:
         A new one's timeout follows `round_trip_ns`, or else that of the fabric's longest path.
         """
         c, timeout_ns = self._c, self._settings.timeout_for(round_trip_ns or self._base_rtt_ns)
-        error = c.roce_send(
+        error = self._send(
             self._nic, peer_ip, queue_pair, source_port, timeout_ns, size_bytes, last, now_ns
         )
         if error:
             problems = {
-                errno.EINVAL: f"numbers go from {c.ROCE_FIRST_QUEUE_PAIR} "
-                f"to {c.ROCE_LAST_QUEUE_PAIR:,}",
+                errno.EINVAL: f"numbers go from {c.NIC_FIRST_QUEUE_PAIR} "
+                f"to {c.NIC_LAST_QUEUE_PAIR:,}",
                 errno.EPIPE: "it has had its last message",
             }
             problem = problems.get(error, os.strerror(error))
@@ -191,37 +145,74 @@ class Nic:
 
     def poll(self) -> list[Completion]:
         """Take the completions that have come since the last call."""
-        found, each = [], self._ffi.new("struct roce_completion *")
-        while self._c.roce_poll(self._nic, each):
+        found, each = [], self._ffi.new("struct nic_completion *")
+        while self._poll(self._nic, each):
             facts = each.peer_ip, each.queue_pair, each.message, each.size_bytes, each.time_ns
             found.append(Completion(Outcome(each.outcome), *facts, _counters(each.counters)))
         return found
 
     def limits(self, peer_ip: int, queue_pair: int) -> tuple[float, float] | None:
         """Return an open sender's rate in b/s and window in bytes, as its algorithm set them."""
-        status = self._ffi.new("struct roce_status *")
-        if not self._c.roce_sender_status(self._nic, peer_ip, queue_pair, status):
+        status = self._ffi.new("struct nic_status *")
+        if not self._function("sender_status")(self._nic, peer_ip, queue_pair, status):
             return None
         return status.rate_bps, status.window_bytes
 
+    def _function(self, name: str) -> Any:
+        """Both engines have the same functions, each with its transport's name in front."""
+        return getattr(self._c, f"{self._settings.transport}_{name}")
+
+
+def _roce_config(settings: NicSettings, algorithm: Algorithm, profile: Profile) -> dict[str, Any]:
+    ffi, c = engine_interface("roce")
+    if len(algorithm.parameters) > c.ROCE_MAX_PARAMETERS:
+        raise TreadleError(f"{algorithm.name} has over {c.ROCE_MAX_PARAMETERS} parameters")
+    return {
+        "window_follows_rate": settings.window is None,
+        "cnp_gap_ns": algorithm.cnp_gap_ns if settings.cnp_gap is None else settings.cnp_gap,
+        "depth_bytes": profile.cell_bytes or settings.payload + c.ROCE_DATA_OVERHEAD,
+        "tick_ns": profile.tick_ns,
+        "selective_repeat": settings.recovery == "selective-repeat",
+        "algorithm": ffi.cast("struct roce_algorithm *", algorithm.address),
+        "parameters": list(algorithm.parameters.values()),
+    }
+
+
+def _spray_config(settings: NicSettings, algorithm: Algorithm, bdp_bytes: int) -> dict[str, Any]:
+    """By default a bandwidth-delay product (BDP) brings at least four ACKs, or grants of credit."""
+    _, c = engine_interface("spray")
+    most_an_ack = max(bdp_bytes // 4 // settings.payload, 1)
+    return {
+        "ack_every": settings.ack_every or min(settings.packets_an_ack(), most_an_ack),
+        "paths": settings.paths,
+        "algorithm": getattr(c, f"SPRAY_{algorithm.name.upper()}"),
+        "parameters": dict(algorithm.parameters),
+    }
+
+
+def roce_library() -> Path:
+    """Return the RoCE NIC's shared library, for C that calls `c/roce/roce.h` itself."""
+    return _library("roce")
+
 
 @cache
-def roce_library() -> Path:
-    """Return the NIC's shared library, for C that calls `c/roce/roce.h` itself."""
+def _library(transport: str) -> Path:
     # TAILQ_LAST and TAILQ_PREV read a link through another struct's type.
     flags = ["-flto", "-fno-semantic-interposition", "-fno-strict-aliasing", "-lm", "-lz"]
     return build_library(
-        "roce",
-        sorted(ROCE_C.glob("*.c")),
-        include_dirs=[COMMON_C],
+        transport,
+        sorted((C_FOLDER / transport).glob("*.c")),
+        include_dirs=[COMMON_C, NIC_C],
         flags=flags,
         system_headers=SYSTEM_HEADERS,
     )
 
 
 @cache
-def _interface() -> tuple[Any, Any]:
-    return open_library(roce_library(), COMMON_C / "engine.h", ROCE_C / "roce.h")
+def engine_interface(transport: str) -> tuple[Any, Any]:
+    """Return cffi's `(ffi, lib)` for the engine of `roce` or `spray`."""
+    own_header = C_FOLDER / transport / f"{transport}.h"
+    return open_library(_library(transport), COMMON_C / "engine.h", NIC_C / "nic.h", own_header)
 
 
 def _counters(counters: Any) -> NicCounters:

@@ -15,13 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle_controller.fabric import Switch
+from treadle_controller.protocols.chassis import queue_packets
 from treadle_controller.state import State
 from treadle_core.errors import TreadleError
 from treadle_core.locations import socket_path
 from treadle_core.wire.base import Queue
 from treadle_lab.chips import seed_interval_ns
 from treadle_lab.live.record import CONFIG
-from treadle_lab.live.switches import QUEUE_PACKETS, all_interfaces_of, lab_ports, shaped_rates_bps
+from treadle_lab.live.switches import all_interfaces_of, lab_ports, shaped_rates_bps
 from treadle_switch import Event, LiveSwitch, Options
 
 _MANY_SWITCHES = 32
@@ -96,7 +97,7 @@ def _chip_options(state: State, switch: Switch) -> Options:
         profile.chip.name,
         cpu_port=ports.cpu_port,
         seed=switch.id,
-        queue_capacity=profile.depth_of(QUEUE_PACKETS * mtu, mtu),
+        queue_capacity=profile.depth_of(queue_packets(state.fabric, profile) * mtu, mtu),
         queue_weights=profile.queue_weights,
         queue_priorities=profile.queue_priorities,
         port_rates_bps={ports.device(n): bps for n, bps in shaped_rates_bps(switch).items()},
@@ -114,7 +115,7 @@ def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
         seed=switch.id,
         nanoseconds=True,
         cell_bytes=profile.cell_bytes,
-        queue_capacity=profile.depth_of(QUEUE_PACKETS * mtu, mtu),
+        queue_capacity=profile.depth_of(queue_packets(state.fabric, profile) * mtu, mtu),
         queue_weights=profile.queue_weights,
         queue_priorities=profile.queue_priorities,
         port_rates_bps=shaped_rates_bps(switch),

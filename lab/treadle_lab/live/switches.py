@@ -10,6 +10,7 @@ from pathlib import Path
 
 from treadle_controller.fabric import End, Fabric, Switch
 from treadle_controller.fabric.port_map import PortMap
+from treadle_controller.protocols.chassis import queue_packets
 from treadle_controller.state import State
 from treadle_core.errors import TreadleError
 from treadle_core.locations import socket_path
@@ -22,8 +23,6 @@ BMV2_CLI = "simple_switch_CLI"
 
 MAX_SHAPED_BPS = 10**9
 """No processor fills a faster link, so shaping one would only cost time."""
-
-QUEUE_PACKETS = 1024
 
 REPORT_PORT = 506
 """Each switch has a cable from this port to the collector."""
@@ -111,7 +110,7 @@ def _bmv2(state: State, name: str, sockets: Path, *, alone: bool) -> Process:
     ]
     # BMv2 shapes each queue apart, in packets a second. The control queue goes unshaped.
     settings = [
-        f"set_queue_depth {QUEUE_PACKETS}",
+        f"set_queue_depth {queue_packets(fabric, profile)}",
         f"set_queue_rate {max(1, round(1e9 / state.probe_period_ns))} {profile.pacer_port}",
         *(
             f"set_queue_rate {max(1, rate_bps // (8 * fabric.mtu))} {port} {queue}"

@@ -4,11 +4,8 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from treadle_controller.fabric import Fabric, Link
+from treadle_host.roce.settings import ROCE_FRAMING, Framing
 from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES
-
-DATA_HEADER_BYTES = 58
-"""Ethernet, IPv4, UDP, and RoCE's base transport header and invariant CRC."""
-ACK_BYTES = 62
 
 
 class _Hop(NamedTuple):
@@ -22,8 +19,8 @@ _Path = tuple[_Hop, ...]
 class IdleFabric:
     """Store-and-forward times along the best of the shortest paths."""
 
-    def __init__(self, fabric: Fabric, payload_bytes: int) -> None:
-        self._fabric, self._payload_bytes = fabric, payload_bytes
+    def __init__(self, fabric: Fabric, payload_bytes: int, framing: Framing = ROCE_FRAMING) -> None:
+        self._fabric, self._payload_bytes, self._framing = fabric, payload_bytes, framing
         self._paths_from = cache(self._search)
 
     def completion_ns(self, source: str, destination: str, size_bytes: int) -> float:
@@ -41,15 +38,16 @@ class IdleFabric:
 
     def _along(self, path: _Path, size_bytes: int) -> float:
         full_packets, rest = divmod(size_bytes - 1, self._payload_bytes)
-        full = self._payload_bytes + DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES
-        last = (rest + 4) // 4 * 4 + DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES
+        header_bytes, ack_bytes, multiple = self._framing
+        full = self._payload_bytes + header_bytes + LINE_OVERHEAD_BYTES
+        last = (rest // multiple + 1) * multiple + header_bytes + LINE_OVERHEAD_BYTES
         crossing = slowest = sent_ns = 0.0
         for ns_per_byte, _ in path:
             # The last packet starts on a hop once it has come, and the full ones have all left.
             crossing, slowest = crossing + ns_per_byte, max(slowest, ns_per_byte)
             others_ns = full * (crossing + (full_packets - 1) * slowest) if full_packets else 0
             sent_ns = max(sent_ns, others_ns) + last * ns_per_byte
-        ack_ns = (ACK_BYTES + LINE_OVERHEAD_BYTES) * crossing
+        ack_ns = (ack_bytes + LINE_OVERHEAD_BYTES) * crossing
         return sent_ns + ack_ns + 2 * sum(hop.delay_ns for hop in path)
 
     def _search(self, start: str) -> dict[str, _Path]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import treadle_switch
 from treadle_controller.fabric import End, Fabric, Link
+from treadle_controller.fabric.lossy_queues import queue_limit_bytes
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.mechanisms import MECHANISMS
 from treadle_controller.state import Mechanism, State
@@ -61,7 +62,7 @@ class Network:
         **state: Any,
     ) -> None:
         self.fabric = fabric
-        self.settings = settings or SwitchSettings()
+        self.settings = (settings or SwitchSettings()).for_fabric(fabric)
         if program and profile.chip:
             raise TreadleError(f"--program is for v1model, which {profile.name} does not run")
         check_one_chip(fabric, profile)
@@ -253,6 +254,8 @@ class Network:
             "host_queue": Queue.DATA,
             "pause_alpha": settings.pause_alpha,
             "drop_alpha": settings.drop_alpha,
+            "limited_queues": sum(1 << queue for queue in Queue if queue is not Queue.CONTROL),
+            "queue_limit_bytes": queue_limit_bytes(self.fabric, profile) or 2**32 - 1,
             "resume_bytes": 2 * self.fabric.mtu,
             "root_bytes": max(ROOT_BYTES, self.fabric.mtu),
             "root_grace_ns": ROOT_GRACE_NS,

@@ -4,13 +4,9 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import IO, Any
+from typing import IO
 
-from treadle_core.cbuild import open_library
-from treadle_host.driver import COMMON_C
-from treadle_host.roce import roce_library
-from treadle_host.roce.algorithms import ROCE_C
+from treadle_host.roce.nic import engine_interface
 from treadle_lab.pcap import FILE_HEADER, record
 from treadle_lab.sim.clock import Clock
 from treadle_lab.sim.library import library
@@ -48,12 +44,7 @@ def whole_frame(frame: Frame) -> bytes:
     """Return a frame with the bytes that virtual time left out."""
     if len(frame.data) == frame.length:
         return frame.data
-    ffi, roce = _roce()
+    ffi, roce = engine_interface("roce")
     data = bytearray(frame.data.ljust(frame.length, b"\0"))
     roce.roce_fill_frame(ffi.from_buffer("uint8_t[]", data), len(frame.data), frame.length)
     return bytes(data)
-
-
-@cache
-def _roce() -> tuple[Any, Any]:
-    return open_library(roce_library(), COMMON_C / "engine.h", ROCE_C / "roce.h")

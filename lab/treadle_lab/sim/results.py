@@ -21,7 +21,15 @@ SIZE_EDGES_BYTES = (0, 3000, 10**4, 10**5, 10**6, 10**7)
 _BUSIEST_SHOWN = 5
 _FOREVER = 1e300
 """Stands in for an unfinished flow's time. Infinity would make a percentile NaN."""
-_FLOW_SUMS = ("marks", "false_marks", "cnps", "resent_packets", "reordered_packets", "timeouts")
+_FLOW_SUMS = (
+    "marks",
+    "false_marks",
+    "cnps",
+    "resent_packets",
+    "reordered_packets",
+    "timeouts",
+    "trimmed_packets",
+)
 
 
 class Ending(StrEnum):
@@ -131,14 +139,15 @@ class Result:
 
 def write_flows(file: IO[str], runs: Sequence[tuple[Mapping[str, str], Result]]) -> None:
     """Write CSV with a line for each flow. A run's labels come first on its lines."""
-    names = [field.name for field in fields(FlowResult) if field.name != "unfinished_ns"]
+    last = ("unfinished_ns", "trimmed_packets")
+    names = [field.name for field in fields(FlowResult) if field.name not in last]
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_as_cell, [*runs[0][0], *names, "slowdown", "unfinished_ns"]))
+    writer.writerow(map(_as_cell, [*runs[0][0], *names, "slowdown", *last]))
     for labels, result in runs:
         for flow in result.flows:
             cells = [*labels.values(), *(getattr(flow, name) for name in names)]
             slowdown = flow.slowdown and f"{flow.slowdown:.4f}"
-            writer.writerow([*map(_as_cell, cells), slowdown, flow.unfinished_ns])
+            writer.writerow([*map(_as_cell, cells), slowdown, *(getattr(flow, n) for n in last)])
 
 
 def completion_times(flows: Sequence[FlowResult]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import cache
 
 from treadle_controller.fabric import Fabric, Link
-from treadle_lab.sim.ideal import ACK_BYTES, DATA_HEADER_BYTES
+from treadle_host.roce import NicSettings
 from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES
 
 
@@ -15,11 +15,11 @@ class RoundTrips:
     """
 
     def __init__(
-        self, fabric: Fabric, payload_bytes: int, packets: int, fallible: Collection[Link] = ()
+        self, fabric: Fabric, nic: NicSettings, packets: int, fallible: Collection[Link] = ()
     ) -> None:
         self._fabric, self._fallible = fabric, frozenset(fallible)
-        data_bytes = packets * (payload_bytes + DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES)
-        self._bits = 8 * (data_bytes + ACK_BYTES + LINE_OVERHEAD_BYTES)
+        data_bytes = packets * (nic.payload + nic.framing.header_bytes + LINE_OVERHEAD_BYTES)
+        self._bits = 8 * (data_bytes + nic.framing.ack_bytes + LINE_OVERHEAD_BYTES)
         self._slowest_from = cache(self._search)
 
     def between_ns(self, source: str, destination: str) -> int:

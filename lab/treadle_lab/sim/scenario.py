@@ -18,7 +18,9 @@ from treadle_controller.fabric import Fabric, FabricSpec
 from treadle_controller.fabric.export import to_yaml
 from treadle_controller.fabric.generate import dimensions_of
 from treadle_controller.fabric.load import FabricSource, read_fabric
+from treadle_controller.fabric.lossy_queues import trims
 from treadle_controller.fabric.spec import LONGEST_LISTS
+from treadle_controller.fabric.spraying import SprayingSettings
 from treadle_controller.mechanisms.congestion import HPCC_WATCH
 from treadle_core.documents import (
     Document,
@@ -33,8 +35,8 @@ from treadle_core.strict_yaml import MAX_DEPTH
 from treadle_core.wire.base import ETHERNET
 from treadle_core.wire.telemetry import INT_FIXED_BYTES, hop_layout
 from treadle_host.roce import NicSettings
+from treadle_host.roce.spray import RCCC
 from treadle_lab.sim.extensions import Extensions
-from treadle_lab.sim.ideal import DATA_HEADER_BYTES
 from treadle_lab.sim.incidents import Incident
 from treadle_lab.sim.network import WRITE_DELAY_NS
 from treadle_lab.sim.outline import NeedsFabricError, Outline
@@ -313,6 +315,10 @@ def _prepared(counted: _Counted, extensions: Extensions) -> tuple[Scenario, dict
     with _within("fabric"):
         fabric = counted.source.fabric
     fabric = replace(fabric, notes=counted.notes) if counted.notes else fabric
+    fabric = _for_nics(fabric, setup.nic)
+    setup = setup.model_copy(
+        update={"switch": setup.switch.for_fabric(fabric), "nic": setup.nic.for_mtu(fabric.mtu)}
+    )
     _check(setup, fabric, extensions)
 
     workloads: dict[str, tuple[Workload, Site]] = {}
@@ -327,6 +333,17 @@ def _prepared(counted: _Counted, extensions: Extensions) -> tuple[Scenario, dict
         workloads[name], places[name] = (workload, site), place
     _check_count(_prepare(places[name], *each) for name, each in workloads.items())
     return Scenario(setup, fabric, extensions, workloads, ()), places
+
+
+def _for_nics(fabric: Fabric, nic: NicSettings) -> Fabric:
+    """Give NICs that spray a fabric for spraying, whether or not its file asks for one."""
+    if nic.transport != "spray":
+        return fabric
+    # A receiver that grants credit protects its own link, and takes a mark for news of the fabric.
+    defaults = {"last_hop_marks": nic.algorithm != RCCC.name}
+    given = fabric.spec.spraying.model_dump(exclude_unset=True) if fabric.spec.spraying else {}
+    spraying = SprayingSettings(**defaults | given)
+    return replace(fabric, spec=fabric.spec.model_copy(update={"spraying": spraying}))
 
 
 def _prepare(place: Location, workload: Workload, site: Site) -> tuple[Location, float]:
@@ -380,10 +397,12 @@ def _checked(flow: Flow, workload: Workload, site: Site) -> Flow:
 def _check(setup: Setup, fabric: Fabric, extensions: Extensions) -> None:
     for switch in fabric.switches.values():
         setup.switch.shared_bytes(fabric, switch)
-    known = setup.nic.algorithm in extensions.algorithms
+    with _within("fabric"):
+        trims(fabric, extensions.profile)
+    known = setup.nic.algorithm in setup.nic.choices(extensions.algorithms)
     with _within("nic", "parameters" if known else "algorithm"):
         needs_int = setup.nic.chosen(extensions.algorithms).needs_int
-    packet_bytes = setup.nic.payload + DATA_HEADER_BYTES - ETHERNET.size
+    packet_bytes = setup.nic.payload + setup.nic.framing.header_bytes - ETHERNET.size
     if needs_int:
         hop = hop_layout(HPCC_WATCH.instructions, HPCC_WATCH.domain_instructions)
         packet_bytes += INT_FIXED_BYTES + (2 * fabric.tiers - 1) * hop.size

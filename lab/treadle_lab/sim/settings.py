@@ -1,6 +1,6 @@
 """The parts of a switch that lie outside P4, as a scenario's `switch` section gives them."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -26,6 +26,7 @@ class SwitchSettings(Section):
     buffer: _BufferBytes = 32 * 10**6
     """The whole buffer, headroom included."""
     pfc: bool = True
+    """In a fabric for spraying the default is false: see `for_fabric`."""
     pause_alpha: Alpha = 0.11
     """A port and priority pause their sender when they hold this share of the free buffer."""
     drop_alpha: Alpha = 1.0
@@ -34,6 +35,11 @@ class SwitchSettings(Section):
     """For each port and lossless priority. By default, just enough to lose nothing."""
     watchdog: Annotated[Time, Field(gt=0)] = 10**7
     """Queues that pause each other in a cycle for this long are deadlocked."""
+
+    def for_fabric(self, fabric: Fabric) -> Self:
+        """Return these settings with the defaults that depend on the fabric."""
+        is_lossy = fabric.spec.spraying and "pfc" not in self.model_fields_set
+        return self.model_copy(update={"pfc": False}) if is_lossy else self
 
     @property
     def lossless_queues(self) -> tuple[Queue, ...]:

@@ -104,11 +104,12 @@ def run_tables(summary: Summary) -> list[Table]:
             times |= {(name, size): part for size, part in workload["sizes"].items()}
     links = summary["links"] | summary["busiest_links"]
     drops = summary["pipeline_drops"]
+    trimmed = {"trimmed": _count("trimmed_packets")} if summary["total"]["trimmed_packets"] else {}
     jobs = {_job_title(name, job): job | summary for name, job in summary["jobs"].items()}
     tables = [
         _table("Jobs", ("job",), _by_name(jobs), {**_JOBS, **_AROUND_JOBS}),
         _table("Completion", ("workload", "size"), times, _TIMES),
-        _table("Congestion", ("workload",), _by_name(workloads), _CONGESTION),
+        _table("Congestion", ("workload",), _by_name(workloads), {**_CONGESTION, **trimmed}),
         _table("Links by class, then the busiest", ("from, to",), _by_name(links), _LINKS),
         _table("Dropped by P4", ("reason",), _by_name(drops), {"packets": "{:,}".format}),
     ]

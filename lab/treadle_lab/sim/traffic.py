@@ -1,4 +1,4 @@
-"""RoCE flows on a virtual network: NICs where they are needed, and a record of each flow."""
+"""Flows on a virtual network: NICs where they are needed, and a record of each flow."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +50,7 @@ class FlowResult:
     timeouts: int = 0
     unfinished_ns: int | None = None
     """If it never completed, how long it had taken when the run ended."""
+    trimmed_packets: int = 0
 
     @property
     def slowdown(self) -> float | None:
@@ -74,6 +75,7 @@ class Traffic:
         fallible: Collection[Link] = (),
     ) -> None:
         self.network = network
+        settings = settings.for_mtu(network.fabric.mtu)
         self.flows: list[FlowResult] = []
         self.open: dict[int, Action | None] = {}
         """The flows under way, by number, each with the action to call when it completes."""
@@ -82,7 +84,7 @@ class Traffic:
         self.expected_bytes = 0
         """The bytes that the workloads have announced so far, for showing progress."""
         self.nics: dict[str, Nic] = {}
-        self.idle = IdleFabric(network.fabric, settings.payload)
+        self.idle = IdleFabric(network.fabric, settings.payload, settings.framing)
         self.longest_round_trip_ns = 0
         """The longest round trip of any flow so far, on the slowest path that it may take."""
         self.job_reports: dict[str, Callable[[], Mapping[str, Any]]] = {}
@@ -92,7 +94,7 @@ class Traffic:
         self.job_parts: dict[str, list[str]] = {}
         """For each job, the controller's jobs with which it all-reduces in the network."""
         self._round_trips = RoundTrips(
-            network.fabric, settings.payload, settings.packets_an_ack(algorithms), fallible
+            network.fabric, settings, settings.packets_an_ack(algorithms), fallible
         )
         self._connections: dict[int, Connection] = {}
         self._has_lost_a_connection = False
@@ -230,6 +232,7 @@ class Traffic:
             return
         flow.cnps, flow.timeouts = counters.cnps, counters.timeouts
         flow.resent_packets = counters.resent_packets
+        flow.trimmed_packets = counters.trimmed_packets
         if completion.outcome is Outcome.FAILED:
             flow.failed = True
             self._has_lost_a_connection |= bool(connection)

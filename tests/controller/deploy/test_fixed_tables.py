@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.controller.tofino.support import fabric_of
+from treadle_controller.deploy.stratum import chassis_config
 from treadle_controller.entries import CloneSession, Replica, group
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.protocols.bfruntime import generator, replication, settings
@@ -159,3 +160,17 @@ def test_a_change_of_a_group_leaves_its_other_copies_alone():
         ("MODIFY_INC", "$pre.mgid", True),
         ("DELETE", "$pre.node", False),
     ]
+
+
+def test_a_fabric_for_spraying_has_no_pfc_and_the_queue_limit_that_the_simulator_uses():
+    profile = profile_named("tofino1-routing")
+    ports = {1: HOST_PORT, 2: 138, 3: 139, 4: UPLINK, 5: 397}
+    fabric = fabric_of(profile.name, inventory={"ports": ports}, spraying={"queue_limit": "160 kB"})
+    port_map = PortMap.of(fabric.spec.switches["leaf1"], profile)
+    chassis = chassis_of(fabric, "leaf1", profile, port_map)
+    buffers = [row.data for row in traffic_rows(chassis) if row.table == "tm.queue.buffer"]
+    fixed = [each for each in buffers if each["dynamic_baf"] == "DISABLE"]
+    assert [each["guaranteed_cells"] + each["pool_max_cells"] for each in fixed] == [2000] * 3 * 5
+    assert all(each["tail_drop_enable"] for each in buffers)
+    assert list(settings.group_rows(chassis)) == []
+    assert chassis_config("leaf1", 1, chassis).count("DISABLE_BAF") == len(fixed)

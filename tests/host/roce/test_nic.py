@@ -1,6 +1,5 @@
 """The RoCE NIC, driven by hand: two engines, and a wire that the test controls."""
 
-import heapq
 import itertools
 import random
 
@@ -9,82 +8,19 @@ from scapy.contrib.roce import AETH, BTH
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
-from treadle_core.cbuild import open_library
+from tests.host.engines import (
+    DELAY_NS,
+    NEVER,
+    RECEIVER,
+    SENDER,
+    Port,
+    marked,
+    pair,
+    run,
+)
 from treadle_core.errors import TreadleError
 from treadle_core.wire import telemetry
-from treadle_host.driver import COMMON_C
-from treadle_host.roce import Algorithm, Nic, NicSettings, Outcome, roce_library
-from treadle_host.roce.algorithms import ROCE_C
-
-SENDER, RECEIVER = 0x0A000001, 0x0A000002
-RATE_BPS = 100 * 10**9
-DELAY_NS = 2000
-NEVER = 2**64 - 1
-ECN_AT = 15
-
-ffi, roce = open_library(roce_library(), COMMON_C / "engine.h", ROCE_C / "roce.h")
-
-
-class Port:
-    """A NIC, with its engine's calls in terms of bytes."""
-
-    def __init__(self, ip, *, live=False, algorithms=None, **settings):
-        extra = {"algorithms": algorithms} if algorithms else {}
-        settings = NicSettings(**{"algorithm": "none", **settings})
-        self.nic = Nic(
-            settings, mac=ip, ip=ip, rate_bps=RATE_BPS, base_rtt_ns=8000, live=live, **extra
-        )
-        self.engine = ffi.cast("struct engine *", self.nic.engine_address)
-        self.buffer = ffi.new("uint8_t[]", 9216)
-
-    def take(self, now_ns):
-        if self.deadline_ns <= now_ns:
-            self.engine.on_timer(self.engine, now_ns)
-            assert self.deadline_ns > now_ns
-        frame = ffi.new("struct engine_frame *", {"data": self.buffer})
-        if not self.engine.next_frame(self.engine, frame, now_ns):
-            return None
-        roce.roce_fill_frame(self.buffer, frame.stored, frame.length)
-        return bytes(ffi.buffer(self.buffer, frame.length))
-
-    def take_all(self, now_ns):
-        return list(iter(lambda: self.take(now_ns), None))
-
-    def give(self, data, now_ns):
-        held = ffi.new("uint8_t[]", data)
-        frame = {"data": held, "stored": len(data), "length": len(data)}
-        self.engine.on_frame(self.engine, ffi.new("struct engine_frame *", frame), now_ns)
-
-    @property
-    def deadline_ns(self):
-        return self.engine.deadline_ns(self.engine)
-
-    def rate_bps(self):
-        return self.nic.limits(RECEIVER, 2)[0]
-
-
-def pair(**settings):
-    return Port(SENDER, **settings), Port(RECEIVER, **settings)
-
-
-def run(sender, receiver, delays_of=lambda frame: [DELAY_NS]):
-    """Run until nothing is left. A frame arrives once for each delay that it is given."""
-    flying, order, free_ns, now = [], itertools.count(), {sender: 0, receiver: 0}, 0
-    while now != NEVER:
-        while flying and flying[0][0] <= now:
-            _, _, port, frame = heapq.heappop(flying)
-            port.give(frame, now)
-        for port, peer in ((sender, receiver), (receiver, sender)):
-            if free_ns[port] <= now and (frame := port.take(now)):
-                free_ns[port] = now + (len(frame) + 24) * 8 * 10**9 // RATE_BPS
-                for delay in delays_of(frame):
-                    heapq.heappush(flying, (free_ns[port] + delay, next(order), peer, frame))
-        wakes = [free if free > now else port.deadline_ns for port, free in free_ns.items()]
-        now = min(*wakes, flying[0][0] if flying else NEVER)
-
-
-def marked(frame):
-    return frame[:ECN_AT] + bytes([frame[ECN_AT] | 3]) + frame[ECN_AT + 1 :]
+from treadle_host.roce import Algorithm, Outcome
 
 
 def is_data(frame):

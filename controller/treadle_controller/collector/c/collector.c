@@ -121,7 +121,8 @@ static void follow_route(struct flow *flow) {
         if (stack->instructions & INT_LATENCY)
             flow->stack_latency += load(stack->data + hop + place_bytes, 4);
     }
-    flow->route_changes += flow->route && flow->route != (route | 1);
+    flow->route_changes +=
+        flow->route && flow->route != (route | 1) && !is_sprayed(&flow->path.flow);
     flow->route = route | 1;
 }
 

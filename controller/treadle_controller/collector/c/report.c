@@ -95,6 +95,8 @@ static bool read_ip_flow(struct bytes *rest, struct report *report) {
         return false;
     flow->source_port = load(ports, 2);
     flow->destination_port = load(ports + 2, 2);
+    if (is_sprayed(flow))
+        flow->source_port &= 0xFF00;
     return true;
 }
 

@@ -25,6 +25,12 @@ struct report {
     struct stack stack;
 };
 
+/* A sprayed flow's packets take many paths, by the low byte of their source port. */
+static inline bool is_sprayed(const struct flow_key *flow) {
+    enum { UDP = 17, UDP_PORT_SPRAY = 49150 };
+    return flow->protocol == UDP && flow->destination_port == UDP_PORT_SPRAY;
+}
+
 static inline uint32_t load(const uint8_t *data, uint32_t size) {
     uint32_t value = 0;
     while (size--)

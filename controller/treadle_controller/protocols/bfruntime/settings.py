@@ -109,13 +109,17 @@ def _queue_rows(
     key = {"pg_id": queue_map.data["pg_id"], "pg_queue": queue_map.data["egress_qid_queues"][queue]}
     pipe = queue_map.key["dev_port"] // PORTS_PER_PIPE
     is_lossless = bool(port and port.groups) and queue in LOSSLESS
+    guaranteed_cells = 2 * chassis.frame_cells
     buffer = {
-        "guaranteed_cells": 2 * chassis.frame_cells,
+        "guaranteed_cells": guaranteed_cells,
         "pool_id": "EG_APP_POOL_0",
         "pool_max_cells": QUEUE_PACKETS * chassis.frame_cells,
         "dynamic_baf": "80%",
         "tail_drop_enable": not is_lossless,  # the pauses at the ingress ports bound such a queue
     }
+    if limit_cells := chassis.fixed_limit_cells(queue_map.key["dev_port"], queue):
+        shared_cells = max(limit_cells - guaranteed_cells, 0)
+        buffer |= {"pool_max_cells": shared_cells, "dynamic_baf": "DISABLE"}
     yield Row("tm.queue.buffer", key, buffer, "shared_pool", pipe)
     scheduling = {
         "max_priority": _SCHEDULING_PRIORITIES[chassis.queue_priorities[queue]],

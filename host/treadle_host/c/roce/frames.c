@@ -4,19 +4,9 @@
 #include <zlib.h>
 
 enum {
-    IP_AT = 14,
-    UDP_AT = 34,
-    IP_BYTES = 20,
-    UDP_BYTES = 8,
     BTH_BYTES = 12,
-    PROTOCOL_UDP = 17,
-    TOS_DATA = 26 << 2 | 2, /* ECN-capable */
-    TOS_FEEDBACK = 48 << 2,
-    ECN_CONGESTED = 3,
-    DONT_FRAGMENT = 0x4000,
-    UDP_PORT_INT = 1021,
-    INT_SHIM_AT = UDP_AT + UDP_BYTES,
-    INT_STACK_AT = INT_SHIM_AT + 16,
+    DSCP_DATA = 26,
+    DSCP_FEEDBACK = 48,
     INT_INSTRUCTIONS_AT = INT_SHIM_AT + 8,
     HOP_INSTRUCTIONS = 0x9400,
     HOP_DOMAIN_INSTRUCTIONS = 0x8000,
@@ -39,20 +29,10 @@ static uint32_t icrc_of(const uint8_t *data, const uint8_t *udp) {
 }
 
 /* Finds RoCE's own UDP header, and checks that the frame holds all that it promises. */
-static enum roce_reading find_udp(const struct engine_frame *frame, uint32_t *udp_at) {
+static enum frame_reading find_udp(const struct engine_frame *frame, uint32_t *udp_at) {
     const uint8_t *data = frame->data;
-    if (frame->stored < UDP_AT + UDP_BYTES || load16(data + 12) != 0x0800 || data[IP_AT] != 0x45 ||
-        data[IP_AT + 9] != PROTOCOL_UDP || load16(data + IP_AT + 6) & 0x3FFF)
-        return FRAME_FOREIGN;
-    uint32_t at = UDP_AT;
-    if (load16(data + at + 2) == UDP_PORT_INT) {
-        if (frame->stored < INT_STACK_AT || data[INT_SHIM_AT + 3] != PROTOCOL_UDP)
-            return FRAME_FOREIGN;
-        at = INT_SHIM_AT + 4 + 4u * data[INT_SHIM_AT + 1];
-        if (at < INT_STACK_AT || frame->stored < at + UDP_BYTES)
-            return FRAME_FOREIGN;
-    }
-    if (load16(data + at + 2) != ROCE_UDP_PORT)
+    uint32_t at = datagram_find_udp(frame, ROCE_UDP_PORT);
+    if (!at)
         return FRAME_FOREIGN;
     *udp_at = at;
     uint32_t udp_bytes = load16(data + at + 4);
@@ -72,43 +52,35 @@ void roce_fill_frame(uint8_t *data, uint32_t stored, uint32_t length) {
         store32(data + icrc_at, icrc_of(data, data + at));
 }
 
-static void store_mac(uint8_t *at, uint64_t mac) {
-    store16(at, (uint32_t)(mac >> 32));
-    store32(at + 2, (uint32_t)mac);
-}
-
 uint32_t roce_write_headers(uint8_t *data, const struct roce_config *config,
                             const struct roce_packet *packet) {
     uint32_t padding = -packet->body_bytes & 3;
     uint32_t length = ROCE_HEADER_BYTES + packet->body_bytes + padding + ICRC_BYTES;
-    store_mac(data, config->gateway_mac);
-    store_mac(data + 6, config->mac);
-    store16(data + 12, 0x0800);
+    bool is_data = packet->opcode <= SEND_ONLY;
+    datagram_write(data, &(struct datagram){.mac = config->mac,
+                                            .gateway_mac = config->gateway_mac,
+                                            .ip = config->ip,
+                                            .peer_ip = packet->peer_ip,
+                                            .source_port = packet->source_port,
+                                            .destination_port = ROCE_UDP_PORT,
+                                            .identification = packet->serial,
+                                            .dscp = is_data ? DSCP_DATA : DSCP_FEEDBACK,
+                                            .ecn = is_data ? ECN_CAPABLE : 0,
+                                            .frame_bytes = length});
 
-    uint32_t tos = packet->opcode <= SEND_ONLY ? TOS_DATA : TOS_FEEDBACK;
-    uint32_t ip[] = {0x45u << 24 | tos << 16 | (length - IP_AT),
-                     (uint32_t)packet->serial << 16 | DONT_FRAGMENT,
-                     INITIAL_TTL << 24 | PROTOCOL_UDP << 16, config->ip, packet->peer_ip};
-    uint64_t sum = (uint64_t)ip[0] + ip[1] + ip[2] + ip[3] + ip[4];
-    ip[2] |= (uint32_t)(0xFFFF - sum % 0xFFFF) % 0xFFFF;
-    for (int word = 0; word < 5; word++)
-        store32(data + IP_AT + 4 * word, ip[word]);
-
-    uint8_t *udp = data + UDP_AT, *bth = udp + UDP_BYTES;
+    uint8_t *bth = data + UDP_AT + UDP_BYTES;
     uint32_t becn = packet->opcode == CONGESTION_NOTIFICATION;
-    store32(udp, (uint32_t)packet->source_port << 16 | ROCE_UDP_PORT);
-    store32(udp + 4, (length - UDP_AT) << 16);
     store32(bth, (uint32_t)packet->opcode << 24 | padding << 20 | 0xFFFF /* default partition */);
     store32(bth + 4, becn << 30 | packet->queue_pair);
     store32(bth + 8, (uint32_t)packet->wants_ack << 31 | (packet->psn & PSN_MASK));
     return length;
 }
 
-enum roce_reading roce_read(const struct engine_frame *frame, const struct roce_config *config,
-                            struct roce_packet *packet) {
+enum frame_reading roce_read(const struct engine_frame *frame, const struct roce_config *config,
+                             struct roce_packet *packet) {
     const uint8_t *data = frame->data;
     uint32_t at;
-    enum roce_reading reading = find_udp(frame, &at);
+    enum frame_reading reading = find_udp(frame, &at);
     if (reading == FRAME_FOREIGN || load32(data + IP_AT + 16) != config->ip)
         return FRAME_FOREIGN;
     if (reading == FRAME_BAD)

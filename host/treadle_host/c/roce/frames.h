@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "engine.h"
+#include "datagram.h"
 #include "roce.h"
 #include "roce_algorithm.h"
 
@@ -28,7 +28,6 @@ enum {
     SYNDROME_ACK = 0x1F, /* with no credit count */
     SYNDROME_SEQUENCE_NAK = 0x60,
     PSN_MASK = 0xFFFFFF,
-    INITIAL_TTL = 64,
 };
 
 struct roce_packet {
@@ -46,26 +45,11 @@ struct roce_packet {
     uint32_t hop_count;
 };
 
-enum roce_reading { FRAME_GOOD, FRAME_FOREIGN, FRAME_BAD };
-
 /* Writes the headers, and returns the whole frame's length. */
 uint32_t roce_write_headers(uint8_t *data, const struct roce_config *, const struct roce_packet *);
-enum roce_reading roce_read(const struct engine_frame *, const struct roce_config *,
-                            struct roce_packet *);
+enum frame_reading roce_read(const struct engine_frame *, const struct roce_config *,
+                             struct roce_packet *);
 struct roce_hop roce_read_hop(const uint8_t *hop, const struct roce_config *);
-
-static inline uint32_t load16(const uint8_t *at) { return (uint32_t)at[0] << 8 | at[1]; }
-static inline uint32_t load32(const uint8_t *at) { return load16(at) << 16 | load16(at + 2); }
-
-static inline void store16(uint8_t *at, uint32_t value) {
-    at[0] = (uint8_t)(value >> 8);
-    at[1] = (uint8_t)value;
-}
-
-static inline void store32(uint8_t *at, uint32_t value) {
-    store16(at, value >> 16);
-    store16(at + 2, value);
-}
 
 /* How far a 24-bit packet sequence number lies ahead of a stream position: negative if behind. */
 static inline int32_t psn_ahead(uint32_t psn, uint64_t position) {

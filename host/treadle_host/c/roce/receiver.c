@@ -1,5 +1,5 @@
 /* The receiving end of a queue pair: it puts packets in order and answers them. */
-#include "nic.h"
+#include "parts.h"
 
 /* A packet that came beyond a gap, which only selective repeat keeps. */
 struct early_packet {
@@ -17,7 +17,7 @@ struct receiver {
     uint16_t newest_serial;
     bool sent_nak, cnp_pending;
     struct ring early;
-    struct roce_counters counters;
+    struct nic_counters counters;
 };
 
 static struct receiver *find(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair) {
@@ -103,12 +103,12 @@ static void deliver(struct roce *nic, struct receiver *receiver, uint32_t bytes,
     COUNT(nic, receiver, received_bytes, bytes);
     if (!ends_message)
         return;
-    roce_complete(nic, receiver->key,
-                  (struct roce_completion){.outcome = ROCE_RECEIVED,
-                                           .message = receiver->messages++,
-                                           .size_bytes = receiver->message_bytes,
-                                           .time_ns = now_ns,
-                                           .counters = receiver->counters});
+    completions_add(&nic->completions, &nic->engine, receiver->key,
+                    (struct nic_completion){.outcome = NIC_RECEIVED,
+                                            .message = receiver->messages++,
+                                            .size_bytes = receiver->message_bytes,
+                                            .time_ns = now_ns,
+                                            .counters = receiver->counters});
     receiver->message_bytes = 0;
 }
 

@@ -1,13 +1,10 @@
 /* The RoCE NIC as an engine: it dispatches arriving frames, and sends replies ahead of data. */
-#include "nic.h"
-
-/* An operating system wakes a thread about this late. */
-static const double LIVE_CATCH_UP_NS = 2e6;
+#include "parts.h"
 
 static void on_frame(struct engine *engine, const struct engine_frame *frame, uint64_t now_ns) {
     struct roce *nic = (struct roce *)engine;
     struct roce_packet packet;
-    enum roce_reading reading = roce_read(frame, &nic->config, &packet);
+    enum frame_reading reading = roce_read(frame, &nic->config, &packet);
     if (reading != FRAME_GOOD) {
         nic->totals.bad_frames += reading == FRAME_BAD;
         return;
@@ -72,9 +69,8 @@ struct roce *roce_new(const struct roce_config *config) {
     nic->config = *config;
     if (!config->algorithm)
         nic->config.algorithm = &no_control;
-    nic->catch_up_ns = line_time_ns(config->payload_bytes + ROCE_DATA_OVERHEAD, config->rate_bps);
-    if (config->live)
-        nic->catch_up_ns += LIVE_CATCH_UP_NS;
+    nic->line =
+        line_new(config->payload_bytes + ROCE_DATA_OVERHEAD, config->rate_bps, config->live);
     TAILQ_INIT(&nic->ready);
     TAILQ_INIT(&nic->awaiting);
     return nic;
@@ -91,21 +87,8 @@ void roce_free(struct roce *nic) {
     free(nic);
 }
 
-void roce_complete(struct roce *nic, uint64_t key, struct roce_completion completion) {
-    struct roce_completion *room = fifo_push(&nic->completions, sizeof *room);
-    if (!room)
-        return;
-    completion.peer_ip = (uint32_t)(key >> 32);
-    completion.queue_pair = (uint32_t)key;
-    *room = completion;
-    nic->engine.has_news = true;
+bool roce_poll(struct roce *nic, struct nic_completion *completion) {
+    return completions_take(&nic->completions, completion);
 }
 
-bool roce_poll(struct roce *nic, struct roce_completion *completion) {
-    const struct roce_completion *oldest = fifo_pop(&nic->completions, sizeof *oldest);
-    if (oldest)
-        *completion = *oldest;
-    return oldest;
-}
-
-const struct roce_counters *roce_totals(const struct roce *nic) { return &nic->totals; }
+const struct nic_counters *roce_totals(const struct roce *nic) { return &nic->totals; }

@@ -7,9 +7,8 @@
  *   ACK:   Ethernet | IPv4 | UDP | BTH | AETH | [selective ACK] | [echoed INT hops] | ICRC
  *   CNP:   Ethernet | IPv4 | UDP | BTH | 16 zeros | ICRC
  *
- * There is no handshake. The sender numbers a queue pair, the receiver makes its end when the
- * first packet comes, and both put that number in the BTH. Addresses are in host byte order.
- * A data frame's `flow` is its queue pair's number less 1, so flows count from 1.
+ * Both ends put the sender's number for a queue pair in the BTH. ../nic/nic.h has what this NIC
+ * shares with the spraying one.
  */
 #ifndef TREADLE_ROCE_H
 #define TREADLE_ROCE_H
@@ -17,12 +16,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "nic.h"
+
 #define ROCE_UDP_PORT 4791
 #define ROCE_DATA_OVERHEAD 58 /* a data frame's bytes that are not payload */
 #define ROCE_ACK_BYTES 62
-#define ROCE_LINE_OVERHEAD 24 /* FCS, preamble and gap, which pacing counts */
-#define ROCE_FIRST_QUEUE_PAIR 2 /* InfiniBand keeps 0 and 1 for management */
-#define ROCE_LAST_QUEUE_PAIR 0xFFFFFE
 #define ROCE_MAX_PARAMETERS 16
 
 struct roce; /* starts with a struct engine */
@@ -49,34 +47,6 @@ struct roce_config {
     double parameters[ROCE_MAX_PARAMETERS];
 };
 
-/* The counters of one end of a queue pair, or of a whole NIC. */
-struct roce_counters {
-    /* As a sender. */
-    uint64_t sent_packets, resent_packets, acked_bytes, cnps, naks, timeouts;
-    /* As a receiver. A packet is reordered when one that was sent after it came first. */
-    uint64_t received_packets, received_bytes, marked_packets, reordered_packets;
-    uint64_t bad_frames; /* cut short, or with a wrong ICRC */
-};
-
-enum roce_outcome {
-    ROCE_SENT,     /* the message's last ACK has come */
-    ROCE_RECEIVED, /* the whole message has come */
-    ROCE_FAILED    /* the retries or the memory ran out */
-};
-
-struct roce_completion {
-    enum roce_outcome outcome;
-    uint32_t peer_ip, queue_pair;
-    uint32_t message; /* counts from 0 in its queue pair */
-    uint64_t size_bytes, time_ns;
-    struct roce_counters counters; /* of this end of the queue pair, so far */
-};
-
-struct roce_status {
-    double rate_bps, window_bytes; /* a sender's limits now */
-    struct roce_counters counters;
-};
-
 /* Returns NULL when memory is short. */
 struct roce *roce_new(const struct roce_config *config);
 void roce_free(struct roce *nic);
@@ -89,12 +59,12 @@ int roce_send(struct roce *nic, uint32_t peer_ip, uint32_t queue_pair, uint16_t 
               uint64_t timeout_ns, uint64_t size_bytes, bool last, uint64_t now_ns);
 
 /* Takes the oldest completion. The engine has news whenever one is added. */
-bool roce_poll(struct roce *nic, struct roce_completion *completion);
+bool roce_poll(struct roce *nic, struct nic_completion *completion);
 
 /* Returns false if there is no such sender. */
 bool roce_sender_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
-                        struct roce_status *status);
-const struct roce_counters *roce_totals(const struct roce *nic);
+                        struct nic_status *status);
+const struct nic_counters *roce_totals(const struct roce *nic);
 
 /* For a capture: gives a simulated frame, with INT or without, its payload and its ICRC. `data`
  * has room for `length` bytes. Any other frame is only filled with zeros. */

@@ -1,17 +1,11 @@
 /*
  * The sending end of a queue pair: round-robin scheduling, pacing, the window and loss recovery.
  *
- * Packets have 64-bit positions in the stream:  acked <= next <= sent <= queued.
+ * Packets have 64-bit positions in the stream:  acked <= next <= sent <= the outbox's.
  * Go-back-N moves `next` back. Selective repeat leaves it, and walks `repair` over the gaps.
  */
-#include <errno.h>
-#include <math.h>
-
-#include "nic.h"
-
-struct message {
-    uint64_t first, end, size_bytes;
-};
+#include "outbox.h"
+#include "parts.h"
 
 /* A packet in flight. Kept only for selective repeat, or for an algorithm that needs RTTs. */
 struct record {
@@ -23,13 +17,12 @@ struct sender {
     UT_hash_handle hh;
     uint64_t key;
     struct roce_flow flow;
-    uint64_t next, queued;
+    uint64_t next;
     uint64_t asked; /* an ACK is due until this many packets are acknowledged */
     uint32_t serial, unasked;
     uint16_t source_port;
-    bool closing, is_ready, is_awaiting;
-    struct fifo messages;
-    uint64_t current_message;
+    bool is_ready, is_awaiting;
+    struct outbox outbox;
 
     double last_start_ns; /* of the last packet, by the pace rather than the clock */
     uint32_t last_bytes;
@@ -46,7 +39,7 @@ struct sender {
     uint32_t lost_before;
     struct ring records;
 
-    struct roce_counters counters;
+    struct nic_counters counters;
     max_align_t algorithm_state[];
 };
 
@@ -62,10 +55,6 @@ static struct sender *find(const struct roce *nic, uint32_t peer_ip, uint32_t qu
     struct sender *sender;
     HASH_FIND(hh, nic->senders, &key, sizeof key, sender);
     return sender;
-}
-
-static struct message *message_at(const struct sender *sender, uint64_t number) {
-    return ring_at(&sender->messages.ring, sizeof(struct message), number);
 }
 
 static struct record *record_at(const struct sender *sender, uint64_t position) {
@@ -108,7 +97,7 @@ static bool has_packet(const struct roce *nic, struct sender *sender) {
         sender->repair++;
     if (sender->repair < sender->repair_end)
         return true;
-    return sender->next < sender->queued &&
+    return sender->next < sender->outbox.packets &&
            (sender->asked <= sender->flow.acked_packets || !window_is_full(nic, sender));
 }
 
@@ -205,61 +194,42 @@ void sender_close(struct roce *nic, struct sender *sender) {
     leave_ready(nic, sender);
     leave_awaiting(nic, sender);
     heap_cancel(&nic->paced, &sender->pace);
-    free(sender->messages.ring.items);
+    free(sender->outbox.messages.ring.items);
     free(sender->records.items);
     free(sender);
 }
 
 int roce_send(struct roce *nic, uint32_t peer_ip, uint32_t queue_pair, uint16_t source_port,
               uint64_t timeout_ns, uint64_t size_bytes, bool last, uint64_t now_ns) {
-    if (queue_pair < ROCE_FIRST_QUEUE_PAIR || queue_pair > ROCE_LAST_QUEUE_PAIR)
+    if (queue_pair < NIC_FIRST_QUEUE_PAIR || queue_pair > NIC_LAST_QUEUE_PAIR)
         return EINVAL;
     struct sender *sender = find(nic, peer_ip, queue_pair);
-    if (sender && sender->closing)
-        return EPIPE;
     if (!sender)
         sender = open_sender(nic, queue_pair_key(peer_ip, queue_pair), source_port, timeout_ns,
                              now_ns);
-    struct message *message = sender ? fifo_push(&sender->messages, sizeof *message) : NULL;
-    if (!message)
+    if (!sender)
         return ENOMEM;
-    uint64_t packets = size_bytes ? (size_bytes - 1) / nic->config.payload_bytes + 1 : 1;
-    *message = (struct message){sender->queued, sender->queued + packets, size_bytes};
-    sender->queued = message->end;
-    sender->closing = last;
+    int error = outbox_post(&sender->outbox, size_bytes, nic->config.payload_bytes, last);
     schedule(nic, sender, now_ns);
-    return 0;
+    return error;
 }
 
-static void complete_oldest(struct roce *nic, struct sender *sender, enum roce_outcome outcome,
+static void complete_oldest(struct roce *nic, struct sender *sender, enum nic_outcome outcome,
                             uint64_t now_ns) {
-    uint64_t number = sender->messages.first++;
-    roce_complete(nic, sender->key,
-                  (struct roce_completion){.outcome = outcome,
-                                           .message = (uint32_t)number,
-                                           .size_bytes = message_at(sender, number)->size_bytes,
-                                           .time_ns = now_ns,
-                                           .counters = sender->counters});
+    completions_add(&nic->completions, &nic->engine, sender->key,
+                    outbox_retire(&sender->outbox, outcome, &sender->counters, now_ns));
 }
 
 static void fail(struct roce *nic, struct sender *sender, uint64_t now_ns) {
-    while (!fifo_empty(&sender->messages))
-        complete_oldest(nic, sender, ROCE_FAILED, now_ns);
+    while (outbox_oldest(&sender->outbox))
+        complete_oldest(nic, sender, NIC_FAILED, now_ns);
     sender_close(nic, sender);
 }
 
 static struct roce_packet packet_at(const struct roce *nic, struct sender *sender,
                                     uint64_t position) {
-    if (sender->current_message < sender->messages.first)
-        sender->current_message = sender->messages.first;
-    const struct message *message = message_at(sender, sender->current_message);
-    while (position < message->first)
-        message = message_at(sender, --sender->current_message);
-    while (position >= message->end)
-        message = message_at(sender, ++sender->current_message);
-
-    uint32_t full = nic->config.payload_bytes;
-    bool first = position == message->first, last = position + 1 == message->end;
+    struct segment segment = outbox_segment(&sender->outbox, position, nic->config.payload_bytes);
+    bool first = segment.starts_message, last = segment.ends_message;
     return (struct roce_packet){
         .opcode = last ? (first ? SEND_ONLY : SEND_LAST) : (first ? SEND_FIRST : SEND_MIDDLE),
         .peer_ip = (uint32_t)(sender->key >> 32),
@@ -268,8 +238,7 @@ static struct roce_packet packet_at(const struct roce *nic, struct sender *sende
         .source_port = sender->source_port,
         .serial = (uint16_t)sender->serial,
         .wants_ack = last,
-        .body_bytes =
-            last ? (uint32_t)(message->size_bytes - (position - message->first) * full) : full,
+        .body_bytes = segment.bytes,
     };
 }
 
@@ -305,7 +274,7 @@ static bool send_packet(struct roce *nic, struct sender *sender, struct engine_f
     frame->stored = ROCE_HEADER_BYTES;
     frame->flow = packet.queue_pair - 1;
 
-    double start_ns = next_start_ns(sender), earliest_ns = now_ns - nic->catch_up_ns;
+    double start_ns = next_start_ns(sender), earliest_ns = now_ns - nic->line.catch_up_ns;
     if (start_ns > now_ns + 1)
         start_ns = now_ns;
     sender->last_start_ns = start_ns < earliest_ns ? earliest_ns : start_ns;
@@ -326,13 +295,11 @@ static void wake_paced(struct roce *nic, uint64_t now_ns) {
 
 bool senders_next_frame(struct roce *nic, struct engine_frame *frame, uint64_t now_ns) {
     wake_paced(nic, now_ns);
-    nic->line_busy = nic->line_free_ns > now_ns;
-    while (!nic->line_busy && !TAILQ_EMPTY(&nic->ready)) {
+    while (line_is_free(&nic->line, now_ns) && !TAILQ_EMPTY(&nic->ready)) {
         struct sender *sender = TAILQ_FIRST(&nic->ready);
         if (send_packet(nic, sender, frame, now_ns)) {
             if (nic->config.live)
-                nic->line_free_ns = fmax(nic->line_free_ns, now_ns - nic->catch_up_ns) +
-                                    line_time_ns(frame->length, nic->config.rate_bps);
+                line_occupy(&nic->line, frame->length, nic->config.rate_bps, now_ns);
             return true;
         }
         fail(nic, sender, now_ns);
@@ -345,14 +312,14 @@ static uint64_t advance(struct roce *nic, struct sender *sender, uint64_t count,
     struct roce_flow *flow = &sender->flow;
     uint64_t before = sender->counters.acked_bytes, full = nic->config.payload_bytes;
     while (flow->acked_packets < count) {
-        const struct message *message = message_at(sender, sender->messages.first);
+        const struct message *message = outbox_oldest(&sender->outbox);
         uint64_t done_bytes = (flow->acked_packets - message->first) * full;
         bool ends = count >= message->end;
         uint64_t bytes = ends ? message->size_bytes : (count - message->first) * full;
         COUNT(nic, sender, acked_bytes, bytes - done_bytes);
         flow->acked_packets = ends ? message->end : count;
         if (ends)
-            complete_oldest(nic, sender, ROCE_SENT, now_ns);
+            complete_oldest(nic, sender, NIC_SENT, now_ns);
     }
     if (sender->next < count)
         sender->next = count;
@@ -398,7 +365,7 @@ void sender_on_ack(struct roce *nic, const struct roce_packet *packet, uint64_t 
             ack.rtt_ns = (uint32_t)now_ns - newest->sent_ns;
     }
     ack.acked_bytes = progress ? advance(nic, sender, count, now_ns) : 0;
-    if (sender->closing && count == sender->queued) {
+    if (sender->outbox.has_last && count == sender->outbox.packets) {
         sender_close(nic, sender);
         return;
     }
@@ -460,7 +427,7 @@ void senders_on_timer(struct roce *nic, uint64_t now_ns) {
     for (struct sender *late; (late = TAILQ_FIRST(&nic->awaiting)) && late->deadline_ns <= now_ns;)
         time_out(nic, late, now_ns);
     wake_paced(nic, now_ns);
-    nic->line_busy &= nic->line_free_ns > now_ns;
+    line_on_timer(&nic->line, now_ns);
 }
 
 uint64_t senders_deadline_ns(const struct roce *nic) {
@@ -468,16 +435,14 @@ uint64_t senders_deadline_ns(const struct roce *nic) {
     uint64_t deadline_ns = waiting ? waiting->deadline_ns : UINT64_MAX;
     if (nic->paced.count && nic->paced.alarms[1]->due_ns < deadline_ns)
         deadline_ns = nic->paced.alarms[1]->due_ns;
-    if (nic->line_busy && nic->line_free_ns < deadline_ns)
-        deadline_ns = (uint64_t)ceil(nic->line_free_ns);
-    return deadline_ns;
+    return line_deadline_ns(&nic->line, deadline_ns);
 }
 
 bool roce_sender_status(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair,
-                        struct roce_status *status) {
+                        struct nic_status *status) {
     const struct sender *sender = find(nic, peer_ip, queue_pair);
     if (sender)
-        *status = (struct roce_status){sender->flow.rate_bps, sender->flow.window_bytes,
-                                       sender->counters};
+        *status = (struct nic_status){sender->flow.rate_bps, sender->flow.window_bytes,
+                                      sender->counters};
     return sender;
 }

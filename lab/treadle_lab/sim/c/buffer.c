@@ -3,7 +3,8 @@
  *
  * A lossless packet is charged to the port and priority on which it came. Past a share of the free
  * buffer, that ingress pauses its sender, and its headroom takes what is already on the way. A
- * lossy packet is dropped when its egress queue holds more than a share of the free buffer.
+ * lossy packet is dropped when its egress queue holds more than a share of the free buffer, or
+ * would pass a fixed limit.
  */
 #include "model.h"
 
@@ -44,6 +45,13 @@ static bool admit_lossless(struct node *node, const tsw_packet *packet, bool is_
     return true;
 }
 
+static bool is_full(const struct node *node, const struct queue *queue, const tsw_packet *packet) {
+    const struct sim_config *config = &node->sim->config;
+    return queue->bytes > share_of_free(node, config->drop_alpha) ||
+           (config->limited_queues >> packet->priority & 1 &&
+            (uint64_t)queue->bytes + packet->length > config->queue_limit_bytes);
+}
+
 bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet) {
     struct sim *sim = node->sim;
     bool is_first_copy = sim->is_first_copy;
@@ -51,8 +59,7 @@ bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet
     if (priority_of(packet) != LOSSY)
         return admit_lossless(node, packet, is_first_copy);
     bool is_lossy_queue = !(sim->config.lossless_queues >> packet->priority & 1);
-    if (packet->length > node->free_bytes ||
-        (is_lossy_queue && queue->bytes > share_of_free(node, sim->config.drop_alpha)))
+    if (packet->length > node->free_bytes || (is_lossy_queue && is_full(node, queue, packet)))
         return false;
     node->free_bytes -= packet->length;
     return true;

@@ -52,6 +52,8 @@ struct sim_config {
     uint8_t host_queue;      /* the priority of the hosts' data */
     double pause_alpha;      /* an ingress may hold this share of the free buffer, then pauses */
     double drop_alpha;       /* a lossy queue may hold this share of it, then drops */
+    uint8_t limited_queues;  /* a bit for each queue that, if lossy, also drops... */
+    uint32_t queue_limit_bytes; /* ...rather than hold more than this */
     uint32_t resume_bytes;   /* how far below the threshold a paused ingress resumes */
 
     uint32_t root_bytes;    /* see judge.c */

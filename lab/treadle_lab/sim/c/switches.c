@@ -40,10 +40,14 @@ void switch_raise(struct node *node, tsw_event event) {
         return;
     uint8_t data[TSW_MAX_EVENT_FRAME];
     event.sequence = node->event_sequence++;
+    /* If the P4 trims a dropped packet, what it sends is still part of that packet's flow. */
+    union tag tag = {.bits = event.dropped ? event.dropped->tag : 0};
+    tag.priority = LOSSY;
+    tag.from_event = true;
     tsw_frame frame = {
         .data = data,
         .size = tsw_event_frame(node->pipeline, &event, data),
-        .tag = (union tag){.priority = LOSSY, .from_event = true}.bits,
+        .tag = tag.bits,
     };
     schedule_arrival(node->sim, &node->events, &frame, now_ns(node->sim));
 }

@@ -1,7 +1,7 @@
 /* The containers that sys/queue.h and uthash lack: a ring, a FIFO on it, and a heap of alarms.
  * Each grows as needed, and is empty when it is all zeros. */
-#ifndef TREADLE_ROCE_CONTAINERS_H
-#define TREADLE_ROCE_CONTAINERS_H
+#ifndef TREADLE_NIC_CONTAINERS_H
+#define TREADLE_NIC_CONTAINERS_H
 
 #include <stdbool.h>
 #include <stddef.h>
