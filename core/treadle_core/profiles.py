@@ -209,7 +209,7 @@ def _tofino_profiles(chip: Chip) -> list[Profile]:
         return replace(limits, name=f"{chip.name}-{name}", features=frozenset(features))
 
     profiles = [
-        program("routing", base, Feature.ICI, Feature.INT, Feature.LOAD),
+        program("routing", base, Feature.ICI, Feature.INT, Feature.LOAD, Feature.TRIMMING),
         program("multicast", base, Feature.MULTICAST),
         program("aggregation", summing, Feature.AGGREGATION),
     ]
@@ -217,7 +217,9 @@ def _tofino_profiles(chip: Chip) -> list[Profile]:
         collectives = Feature.MULTICAST, Feature.AGGREGATION
         narrow = replace(summing, aggregation_lanes=16, multicast_list=8)
         profiles.append(program("collectives", summing, *collectives))
-        profiles.append(program("full", narrow, Feature.ICI, Feature.INT, *collectives))
+        profiles.append(
+            program("full", narrow, Feature.ICI, Feature.INT, Feature.TRIMMING, *collectives)
+        )
     return profiles
 
 

@@ -18,6 +18,7 @@ enum bit<8> Origin {
     STACK_CLONE       = 2,
     NOTICE_CLONE      = 3,
     DROP_CLONE        = 4,
+    TRIMMED_CLONE     = 5,   // has no other header
     // These have a hop_clone_h.
     HOP_CLONE         = 8,   // a watched packet, at its last hop
     SAMPLE_CLONE      = 9,   // a packet of a long queue

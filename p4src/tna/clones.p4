@@ -100,7 +100,9 @@ control FrameClone(inout egress_headers_t hdr, in egress_metadata_t meta) {
 
     @hidden table clones {
         key = { meta.clone.origin : ternary; }
-        actions = { become_notice; become_report; become_drop_report; become_full_queue_report; }
+        actions = {
+            become_notice; become_report; become_drop_report; become_full_queue_report; NoAction;
+        }
         const default_action = become_notice();
         const entries = {
             Origin.STACK_CLONE:       become_report(INT_INGRESS_TIME, 2, 0, 0, 1);
@@ -109,6 +111,7 @@ control FrameClone(inout egress_headers_t hdr, in egress_metadata_t meta) {
             Origin.SAMPLED_HOP_CLONE: become_report(REPORT_HOP_BITS, 5, 0, 1, 1);
             Origin.DROP_CLONE:        become_drop_report();
             Origin.FULL_QUEUE_CLONE:  become_full_queue_report();
+            Origin.TRIMMED_CLONE:     NoAction();  // it has its own Ethernet header
         }
     }
 

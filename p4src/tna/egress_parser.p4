@@ -25,6 +25,9 @@ parser TreadleEgressParser(packet_in packet, out egress_headers_t hdr, out egres
             Origin.FULL_QUEUE_CLONE:  hop_clone;
             Origin.DROP_CLONE:        drop_clone;
 #endif
+#ifdef WITH_TRIMMING
+            Origin.TRIMMED_CLONE:     trimmed_clone;
+#endif
             default:                  bridges;
         }
     }
@@ -149,6 +152,10 @@ parser TreadleEgressParser(packet_in packet, out egress_headers_t hdr, out egres
         transition accept;
     }
 #endif
+
+#ifdef WITH_TRIMMING
+    state trimmed_clone { packet.extract(meta.clone); transition accept; }
+#endif
 }
 
 control TreadleEgressDeparser(packet_out packet, inout egress_headers_t hdr,
@@ -171,6 +178,11 @@ control TreadleEgressDeparser(packet_out packet, inout egress_headers_t hdr,
                 meta.clone_origin, meta.notice_kind, meta.notice_filling, meta.out_port,
                 meta.notice_value
             });
+        }
+#endif
+#ifdef WITH_TRIMMING
+        if (deparse.mirror_type == MIRROR_TRIM) {
+            mirror.emit<origin_h>(meta.session, { meta.clone_origin });
         }
 #endif
         hdr.ipv4.checksum = ipv4_checksum.update({

@@ -19,6 +19,7 @@
 #include "../common/congestion.p4"
 #include "../common/liveness.p4"
 #include "../common/multicast.p4"
+#include "../common/spraying.p4"
 #include "../common/telemetry.p4"
 #include "bridges.p4"
 
@@ -38,13 +39,15 @@ const number_t PORT_COLLECTOR = 511;  // an alias of the port by which telemetry
 // Sends a copy to every pipe's loop, so that a message can update the ingress registers of each.
 const MulticastGroupId_t GROUP_PIPES = 2;
 
-// Both clone (mirror) sessions send to the home loop.
+// All clone (mirror) sessions send to the home loop.
 const MirrorId_t SESSION_REPORTS = 2;
 const MirrorId_t SESSION_NOTICES = 3;
+const MirrorId_t SESSION_TRIMMING = 4;
 
 const MirrorType_t MIRROR_REPORT = 1;
 const MirrorType_t MIRROR_NOTICE = 2;
 const MirrorType_t MIRROR_DROP   = 3;
+const MirrorType_t MIRROR_TRIM   = 4;
 
 const bit<16> ETHERTYPE_UNSENT_REPORT = 0xBF01;  // a report on the home loop; see reports.p4
 
@@ -214,7 +217,7 @@ struct ingress_metadata_t {
     bit<16>      in_neighbour;  // the neighbour's node id, if it is a switch
 
     bit<16>      entropy;    // a 16-bit hash of the two transport ports
-    bit<32>      flow_hash;  // the same on every switch, whether or not the packet has INT
+    bit<32>      flow_hash;  // the same on every switch, with INT or without; see SprayedFlows
     bit<1>       last_hop;
 
     Choice       choice;

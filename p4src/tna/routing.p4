@@ -16,6 +16,8 @@
 
 const bit<16> FEEDBACK_MAX_LENGTH = (bit<16>)FEEDBACK_MAX_BYTES - 14;  // without Ethernet
 
+#define ANY_SPRAYED DSCP_SPRAYED &&& SPRAYING_DSCP_MASK
+
 control FlowHash(in ingress_headers_t hdr, inout ingress_metadata_t meta) {
     Hash<bit<32>>(HashAlgorithm_t.CRC32) crc;
 
@@ -125,6 +127,8 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
             (_, Role.SWITCH, DETOUR_MAC, 0, _, _):                 forward(DETOUR_MAC, IN_DETOUR);
             (_, Role.SWITCH, DETOUR_MAC, 1, _, _):                 forward(FABRIC_MAC, IN_DETOUR);
             (_, _, _, _, DSCP_FEEDBACK, 0 .. FEEDBACK_MAX_LENGTH): forward(FABRIC_MAC, IN_CONTROL);
+            (_, _, _, _, DSCP_SPRAYED, _):                         forward(FABRIC_MAC, IN_DATA);
+            (_, _, _, _, ANY_SPRAYED, 0 .. FEEDBACK_MAX_LENGTH):   forward(FABRIC_MAC, IN_CONTROL);
         }
         size = 16;
     }

@@ -12,6 +12,7 @@
 #define WITH_ONLY_8_MEMBERS
 #define WITH_ONLY_16_LANES
 #define WITH_QUEUE_AND_DROP_REPORTS
+#define WITH_TRIMMING
 #define WITHOUT_LOAD  // the INT metadata that only HPCC reads
 
 #include "../overlays.p4"  // first, since packet.p4 uses it
@@ -26,6 +27,9 @@
 #include "../report_triggers.p4"
 #include "../reports.p4"
 #include "../telemetry.p4"
+#ifdef WITH_TRIMMING
+#include "../trimming.p4"
+#endif
 #include "../unicast.p4"
 
 control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
@@ -82,6 +86,9 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
             }
             measure();
             if (hdr.ipv4.isValid()) {
+#ifdef WITH_TRIMMING
+                SprayedFlows.apply(hdr, meta, traffic);
+#endif
                 hdr.flow.flow_hash = meta.flow_hash;
             }
             RecentBytes.apply(hdr, meta, times, length);
@@ -109,7 +116,12 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
         EgressPort.apply(hdr, meta, departure);
         Clock.apply(parsed.global_tstamp, meta.now);
         if (departure.deflection_flag == 1) {
-            FullQueue.apply(meta, deparse);
+#ifdef WITH_TRIMMING
+            Trimming.apply(hdr, meta, deparse);
+#endif
+            if (meta.drop_reason == DropReason.NONE) {
+                FullQueue.apply(meta, deparse);
+            }
         } else if (meta.clone.isValid()) {
             FrameClone.apply(hdr, meta);
         } else if (hdr.report.isValid()) {

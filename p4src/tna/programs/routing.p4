@@ -1,9 +1,10 @@
 /*
- * The `routing` program for Tofino: IPv4 routing with local repair, congestion isolation (ICI) and
- * in-band network telemetry (INT).
+ * The `routing` program for Tofino: IPv4 routing with local repair, congestion isolation (ICI),
+ * in-band network telemetry (INT), and the trimming of sprayed packets.
  */
 #define WITH_ICI_AND_INT
 #define WITH_QUEUE_AND_DROP_REPORTS
+#define WITH_TRIMMING
 
 #include "../clones.p4"
 #include "../congestion.p4"
@@ -13,6 +14,7 @@
 #include "../report_triggers.p4"
 #include "../reports.p4"
 #include "../telemetry.p4"
+#include "../trimming.p4"
 #include "../unicast.p4"
 
 control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
@@ -48,6 +50,7 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
             IsolationMessages.apply(hdr, meta, task);
         } else if (hdr.ipv4.isValid()) {
             Routing.apply(hdr, meta);
+            SprayedFlows.apply(hdr, meta, traffic);
             DirectFrames.apply(hdr, meta);
             OtherWindow.apply(times);
             measure();
@@ -87,8 +90,14 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
         EgressPort.apply(hdr, meta, departure);
         Clock.apply(parsed.global_tstamp, meta.now);
         if (departure.deflection_flag == 1) {
-            FullQueue.apply(meta, deparse);
-            EgressDrop.apply(meta, deparse);
+            Trimming.apply(hdr, meta, deparse);
+            if (meta.drop_reason == DropReason.NONE) {
+                FullQueue.apply(meta, deparse);
+            }
+            // This always holds. It keeps the counters out of Tofino 1's crowded first stages.
+            if (meta.drop_reason != DropReason.NONE) {
+                EgressDrop.apply(meta, deparse);
+            }
         } else if (meta.clone.isValid()) {
             FrameClone.apply(hdr, meta);
         } else if (hdr.report.isValid()) {
