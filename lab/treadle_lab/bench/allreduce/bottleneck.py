@@ -17,7 +17,6 @@ from treadle_core.profiles import VIRTUAL, Profile
 from treadle_host import Job
 from treadle_host.roce import NicSettings
 from treadle_lab.sim import Network
-from treadle_lab.sim.ideal import DATA_HEADER_BYTES
 from treadle_lab.sim.settings import LINE_OVERHEAD_BYTES
 from treadle_lab.sim.traffic import FlowResult, Traffic
 
@@ -74,11 +73,11 @@ class Bottleneck:
     """A job that keeps a link busy, and the means to send RoCE flows over that link."""
 
     def __init__(self, case: Case) -> None:
-        shape = {"spines": 1, "leaves": 4, "hosts_per_leaf": _HOSTS_PER_LEAF}
-        shape |= {"uplink_rate": "100G" if case.way == "up" else "400G"}
-        fabric = build_fabric(FabricSpec(generate=shape, congestion={"mode": case.mode}))
+        uplink = "100G" if case.way == "up" else "400G"
+        shape = {"spines": 1, "leaves": 4, "hosts_per_leaf": _HOSTS_PER_LEAF, "uplink_rate": uplink}
+        spec = FabricSpec.model_validate({"generate": shape, "congestion": {"mode": case.mode}})
         self._case = case
-        self.network = Network(fabric, seed=case.seed, profile=case.profile)
+        self.network = Network(build_fabric(spec), seed=case.seed, profile=case.profile)
         self._nic = NicSettings(window=case.window)
         self.traffic = Traffic(self.network, self._nic, case.seed)
         options = {} if case.slots is None else {"aggregation_slots": case.slots}
@@ -99,7 +98,7 @@ class Bottleneck:
     def run(self, duration_ns: int, until: Callable[[], bool] = lambda: False) -> Shares:
         """Keep the job busy for a time, or until a condition holds. Return who had the link."""
         clock, before = self.network.clock, self._bytes_sent()
-        started_ns, is_over = clock.now_ns, []
+        started_ns, is_over = clock.now_ns, list[bool]()
         clock.after(duration_ns, lambda: is_over.append(True))
         while not (is_over or until()):
             if self._has_ended():
@@ -111,7 +110,8 @@ class Bottleneck:
 
     def wire_bytes(self, payload_bytes: int) -> float:
         """Return what RoCE takes of a link to send so much."""
-        return payload_bytes * (1 + (DATA_HEADER_BYTES + LINE_OVERHEAD_BYTES) / self._nic.payload)
+        overhead_bytes = self._nic.framing.header_bytes + LINE_OVERHEAD_BYTES
+        return payload_bytes * (1 + overhead_bytes / self._nic.payload)
 
     def _bytes_sent(self) -> np.ndarray[Any, Any]:
         sent = self.wire.counters
