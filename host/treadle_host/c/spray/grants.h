@@ -25,13 +25,15 @@ struct grants {
     double next_ns; /* when the credit granted so far will have been used up */
 
     double share; /* of the link, that the fabric is thought to have room for */
-    double marked_share;
+    double marked_share, delivered_share; /* averages: of the packets, and of the link */
     uint32_t packets, marked, trimmed_in_fabric, trimmed_at_last_hop; /* in this period */
-    uint32_t calm_periods;
-    uint64_t period_end_ns;
+    uint64_t delivered_bytes; /* in this period too */
+    uint64_t period_ns, period_end_ns;
+    uint32_t calm_periods; /* in a row */
+    unsigned short random_state[3];
 };
 
-void grants_init(struct grants *);
+void grants_init(struct grants *, const struct spray_config *);
 
 /* Takes note of any packet from a sender: what it wants, and what it met on the way. */
 void grants_on_packet(struct grants *, struct account *, const struct spray_config *,

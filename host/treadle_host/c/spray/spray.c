@@ -79,7 +79,7 @@ struct spray *spray_new(const struct spray_config *config) {
     nic->line = line_new(config->payload_bytes + DATA_HEADER_BYTES, config->rate_bps, config->live);
     TAILQ_INIT(&nic->ready);
     TAILQ_INIT(&nic->holding);
-    grants_init(&nic->grants);
+    grants_init(&nic->grants, config);
     return nic;
 }
 
