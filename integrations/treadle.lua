@@ -414,9 +414,9 @@ local function read_event(from, tree)
     return "probe from node " .. from:read(PROBE, tree).node .. ", port " .. header.port
 end
 
-local ISOLATION_KINDS = { "load", "progress", "isolate" }
+local ISOLATION_KINDS = { "load", "progress", "isolate", "slow sender" }
 local ISOLATION = layout(isolation, "treadle_isolation", {
-    { "kind", 8, ISOLATION_KINDS }, { "_", 7 }, { "filling", 1 }, { "port", 16 },
+    { "kind", 8, ISOLATION_KINDS }, { "flags", 8 }, { "port", 16 },
     { "value", 32, HEX },
 })
 

@@ -21,9 +21,11 @@ const bit<8> PROTOCOL_UDP = 17;
 
 // Hosts send to FABRIC_MAC, whichever leaf they are on. Between switches the Ethernet source
 // address has no other use, so it serves as a flag: DETOUR_MAC marks a packet that has already been
-// detoured around a dead link. A packet is allowed only one detour.
-const mac_t FABRIC_MAC = 0x0254524C0000;
-const mac_t DETOUR_MAC = 0x0254524C0001;
+// detoured around a dead link. A packet is allowed only one detour. ISOLATED_MAC marks an IPv4
+// packet that has come from a congesting queue.
+const mac_t FABRIC_MAC   = 0x0254524C0000;
+const mac_t DETOUR_MAC   = 0x0254524C0001;
+const mac_t ISOLATED_MAC = 0x0254524C0002;
 
 // The four egress queues of each port. The congesting queue holds the flows that have been isolated
 // for causing congestion. A detoured packet goes down a tier and then up again, which could close a

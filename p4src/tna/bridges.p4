@@ -19,6 +19,7 @@ enum bit<8> Origin {
     NOTICE_CLONE      = 3,
     DROP_CLONE        = 4,
     TRIMMED_CLONE     = 5,   // has no other header
+    CNP_CAUSE         = 6,   // from ingress too: a packet that is to become a CNP (cnp.p4)
     // These have a hop_clone_h.
     HOP_CLONE         = 8,   // a watched packet, at its last hop
     SAMPLE_CLONE      = 9,   // a packet of a long queue
@@ -83,7 +84,7 @@ header hop_clone_h {
 header notice_clone_h {
     Origin        origin;
     IsolationKind kind;
-    bit<8>        filling;
+    bit<8>        flags;
     number_t      port;
     bit<32>       value;
 }

@@ -7,27 +7,59 @@
 #define TREADLE_TNA_CLONES_P4
 
 #include "packet.p4"
+#include "requests.p4"
 
-control IngressClone(inout ingress_metadata_t meta,
-                     inout ingress_intrinsic_metadata_for_deparser_t deparse,
-                     in bit<8> asks_upstream, in bit<8> reports_drop, in bit<1> has_stack) {
-    apply {
-        if (asks_upstream == 1) {
-            deparse.mirror_type = MIRROR_NOTICE;
-            meta.session = SESSION_NOTICES;
-            meta.clone_origin = Origin.NOTICE_CLONE;
-            meta.notice_kind = IsolationKind.ISOLATE;
-            meta.notice_filling = 1;
-        } else if (reports_drop == 1) {
-            deparse.mirror_type = MIRROR_DROP;
-            meta.session = SESSION_REPORTS;
-            meta.clone_origin = Origin.DROP_CLONE;
-        } else if (has_stack == 1) {
-            deparse.mirror_type = MIRROR_REPORT;
-            meta.session = SESSION_REPORTS;
-            meta.clone_origin = Origin.STACK_CLONE;
+control IngressClone(in ingress_headers_t hdr, inout ingress_metadata_t meta,
+                     inout ingress_intrinsic_metadata_for_deparser_t deparse, in grounds_t grounds,
+                     in bit<8> reports_drop, in bit<1> has_stack) {
+    @hidden action ask(IsolationKind kind, bit<8> flags) {
+        deparse.mirror_type = MIRROR_NOTICE;
+        meta.session = SESSION_NOTICES;
+        meta.clone_origin = Origin.NOTICE_CLONE;
+        meta.notice_kind = kind;
+        meta.notice_flags = flags;
+    }
+
+    @hidden action report(MirrorType_t mirror_type, Origin origin) {
+        deparse.mirror_type = mirror_type;
+        meta.session = SESSION_REPORTS;
+        meta.clone_origin = origin;
+    }
+
+#define SLOW_IF(slot, requested, flags, excess)                               \
+    (IN_CONGESTING, Role.SWITCH, _, _, slot, requested, flags, excess, _, _): \
+        ask(IsolationKind.ISOLATE, SLOWS_SENDER);                             \
+    (IN_CONGESTING, Role.HOST, 1, _, slot, requested, flags, excess, _, _):   \
+        ask(IsolationKind.SLOW_SENDER, SLOWS_SENDER);
+
+    @hidden table reasons {
+        key = {
+            hdr.bridge.queue           : ternary;
+            meta.in_role               : ternary;
+            grounds.is_roce            : ternary;
+            meta.arrival               : ternary;
+            grounds.slot               : ternary;
+            grounds.was_requested      : ternary;
+            grounds.flags              : ternary;
+            grounds.has_excess_backlog : ternary;
+            reports_drop               : ternary;
+            has_stack                  : ternary;
+        }
+        actions = { ask; report; @defaultonly NoAction; }
+        const default_action = NoAction();
+        const entries = {
+            SLOW_IF(ANY_NEW, 1, _, _)
+            SLOW_IF(ANY_NEW, _, HAS(IS_SURGING), _)
+            SLOW_IF(ANY_NEW, _, LACKS(IS_MOVING), 1)
+            SLOW_IF(Slot.NEW_AND_LONG, _, LACKS(IS_DRAINING), 1)
+            (IN_CONGESTING, Role.SWITCH, _, Arrival.DATA, ANY_NEW, _, HAS(IS_LONG), _, _, _):
+                ask(IsolationKind.ISOLATE, IS_LONG);
+            (_, _, _, _, _, _, _, _, 1, _): report(MIRROR_DROP, Origin.DROP_CLONE);
+            (_, _, _, _, _, _, _, _, _, 1): report(MIRROR_REPORT, Origin.STACK_CLONE);
         }
     }
+
+    apply { reasons.apply(); }
 }
 
 control EgressClone(inout egress_metadata_t meta,

@@ -92,10 +92,21 @@ parser TreadleEgressParser(packet_in packet, out egress_headers_t hdr, out egres
     state udp {
         packet.extract(hdr.udp);
         transition select(hdr.udp.destination_port) {
-            UDP_PORT_INT: int_port;
-            default:      accept;
+            UDP_PORT_INT:  int_port;
+            UDP_PORT_ROCE: roce;
+            default:       accept;
         }
     }
+
+    state roce {
+        transition select(hdr.udp.length) {
+            UDP_LENGTH_BELOW_16: accept;
+            16 &&& 0xFFFC:       accept;
+            default:             bth;
+        }
+    }
+
+    state bth { packet.extract(hdr.bth); transition accept; }
 
     // This state and the next tell INT from an application's datagram to the same port.
     state int_port {
@@ -175,7 +186,7 @@ control TreadleEgressDeparser(packet_out packet, inout egress_headers_t hdr,
             });
         } else if (deparse.mirror_type == MIRROR_NOTICE) {
             mirror.emit<notice_clone_h>(meta.session, {
-                meta.clone_origin, meta.notice_kind, meta.notice_filling, meta.out_port,
+                meta.clone_origin, meta.notice_kind, meta.notice_flags, meta.out_port,
                 meta.notice_value
             });
         }

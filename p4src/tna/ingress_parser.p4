@@ -228,7 +228,7 @@ control TreadleIngressDeparser(packet_out packet, inout ingress_headers_t hdr,
             });
         } else if (deparse.mirror_type == MIRROR_NOTICE) {
             mirror.emit<notice_clone_h>(meta.session, {
-                meta.clone_origin, meta.notice_kind, meta.notice_filling, hdr.bridge.in_port,
+                meta.clone_origin, meta.notice_kind, meta.notice_flags, hdr.bridge.in_port,
                 hdr.flow.flow_hash
             });
         }

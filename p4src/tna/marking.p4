@@ -10,7 +10,7 @@
 // Returns a `margin` above 0 if RED selects the packet. The caller may still withhold the mark, if
 // the flow has already been marked later than `since`.
 control Marking(in egress_metadata_t meta, in egress_intrinsic_metadata_t departure,
-                in bit<8> queue, in Trend trend, out bit<16> margin, out ticks_t since) {
+                in Trend trend, out bit<16> margin, out ticks_t since) {
     Random<bit<16>>() random;
     bit<8>  curve;
     bit<16> draw;
@@ -27,9 +27,9 @@ control Marking(in egress_metadata_t meta, in egress_intrinsic_metadata_t depart
     @name(".marking")
     table marking {
         key = {
-            meta.out_port : exact @name("port");
-            queue         : exact @name("queue");
-            trend         : exact @name("trend");
+            meta.out_port     : exact @name("port");
+            meta.bridge.queue : exact @name("queue");
+            trend             : exact @name("trend");
         }
         actions = { mark_by_curve; @defaultonly NoAction; }
         const default_action = NoAction();
@@ -89,7 +89,7 @@ control PlainEcn(inout egress_headers_t hdr, inout egress_metadata_t meta,
     ticks_t since;  // plain ECN does not space its marks
 
     apply {
-        Marking.apply(meta, departure, meta.bridge.queue, trend, margin, since);
+        Marking.apply(meta, departure, trend, margin, since);
         if (margin != 0 && meta.bridge.is_flow == 1 && meta.drop_reason == DropReason.NONE) {
             meta.marked = 1;
         }

@@ -21,10 +21,10 @@
 #define LANES_AS_ROUTING_VARIABLES                                               \
     @pa_alias("ingress", "hdr.lanes.lane8", "times_0.window")                    \
     @pa_alias("ingress", "hdr.lanes.lane9", "times_0.other_window")              \
-    @pa_alias("ingress", "hdr.lanes.lane10", "times_0.bar_time")                 \
+    @pa_alias("ingress", "hdr.lanes.lane10", "times_0.expiry")                 \
     @pa_alias("ingress", "hdr.lanes.lane11", "times_0.held_until")               \
     @pa_alias("ingress", "hdr.lanes.lane12", "times_0.horizon")                  \
-    @pa_alias("ingress", "hdr.lanes.lane13", "times_0.asked_since")              \
+    @pa_alias("ingress", "hdr.lanes.lane13", "backlog_0")                        \
     @pa_alias("ingress", "hdr.lanes.lane14", "Isolation_high_cell")              \
     @pa_alias("ingress", "hdr.lanes.lane15", "TelemetryIngress_reported_since")
 
@@ -35,7 +35,8 @@
     IN(x, "LivenessIngress_link") IN(x, "LivenessIngress_has_new_losses")                    \
     IN(x, "RecentBytes_one_bytes") IN(x, "RecentBytes_other_bytes") IN(x, "task_0")          \
     IN(x, "Isolation_drained_to") IN(x, "Isolation_low_cell") IN(x, "Isolation_is_heavy")    \
-    IN(x, "Isolation_is_filling") IN(x, "TelemetryIngress_draw")                             \
+    IN(x, "Isolation_round") IN(x, "Isolation_reaches_first_bar")                            \
+    IN(x, "Isolation_is_in_slot") IN(x, "Slots_change") IN(x, "TelemetryIngress_draw")       \
     IN(x, "TelemetryIngress_shortfall") IN(x, "TelemetryIngress_int_bytes")                  \
     IN(x, "TelemetryIngress_is_due")
 
@@ -63,15 +64,20 @@
 #define MULTICAST_HEADER(x) NOT_WITH_ROUTING_VARIABLES(x) NOT_WITH_AGGREGATION_VARIABLES(x)
 #define ROUTING_HEADER(x)   NOT_WITH_MULTICAST_VARIABLES(x) NOT_WITH_AGGREGATION_VARIABLES(x)
 
-// Egress adds these headers, which makes the compiler cautious, but never to a multicast packet.
-// Two fields are left out: the compiler merges report_group.node and probe.sent_packets with the
-// variables that they are copied from, which every packet writes.
-#define MULTICAST_EGRESS_HEADER(x)                                                           \
-    OUT(x, "hdr.ipv4") OUT(x, "hdr.udp") OUT(x, "hdr.report") OUT(x, "hdr.probe.node")       \
+// Egress adds these headers, which makes the compiler cautious, but never to a multicast packet, nor
+// to one whose base transport header it has parsed. Two fields are left out: the compiler merges
+// report_group.node and probe.sent_packets with the variables that they are copied from, which
+// every packet writes.
+#define NOT_WITH_TELEMETRY_HEADERS(x)                                                        \
+    OUT(x, "hdr.report") OUT(x, "hdr.probe.node")                                            \
     OUT(x, "hdr.report_group.version") OUT(x, "hdr.report_group.hardware_id")                \
     OUT(x, "hdr.report_group.sequence")                                                      \
     OUT(x, "hdr.int_node") OUT(x, "hdr.int_ports") OUT(x, "hdr.int_latency")                 \
     OUT(x, "hdr.int_queue") OUT(x, "hdr.int_ingress_time") OUT(x, "hdr.int_egress_time")
+
+#define MULTICAST_EGRESS_HEADER(x)                                                           \
+    OUT(x, "hdr.ipv4") OUT(x, "hdr.udp") OUT(x, "hdr.bth") OUT(x, "hdr.cnp")                 \
+    NOT_WITH_TELEMETRY_HEADERS(x)
 
 #define EACH_BIER_HEADER(DO)                                                                 \
     DO("hdr.bier.detour") DO("hdr.bier.fixed") DO("hdr.bier.block")                          \
@@ -83,6 +89,7 @@
     MULTICAST_HEADER("hdr.multicast") EACH_BIER_HEADER(MULTICAST_HEADER)                     \
     ROUTING_HEADER("hdr.ipv4") ROUTING_HEADER("hdr.int_udp")                                 \
     ROUTING_HEADER("hdr.int_shim") ROUTING_HEADER("hdr.int_md")                              \
+    NOT_WITH_TELEMETRY_HEADERS("hdr.bth") NOT_WITH_TELEMETRY_HEADERS("hdr.cnp")              \
     EACH_BIER_HEADER(MULTICAST_EGRESS_HEADER)                                                \
     MULTICAST_EGRESS_HEADER("meta.multicast.addressed")                                      \
     MULTICAST_EGRESS_HEADER("meta.multicast.children")                                       \

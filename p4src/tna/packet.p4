@@ -176,6 +176,8 @@ struct egress_headers_t {
 #ifdef WITH_ICI_AND_INT
     isolation_h    isolation;
     udp_h          udp;  // INT's UDP header, or a report's
+    bth_h          bth;
+    cnp_h          cnp;
     report_group_h report_group;
     report_h       report;
     int_shim_h     int_shim;
@@ -202,6 +204,9 @@ enum bit<8> Choice {
     DEAD_PORT  = 4   // the primary port is dead, but there is no usable backup
 }
 
+// The queue that an IPv4 packet left at the last switch or host, if not the one that it takes here.
+enum bit<2> Arrival { AS_QUEUED = 0, DATA = 1, CONGESTING = 2 }
+
 #ifdef OVERLAYS
 OVERLAYS
 #endif
@@ -219,6 +224,7 @@ struct ingress_metadata_t {
     bit<16>      entropy;    // a 16-bit hash of the two transport ports
     bit<32>      flow_hash;  // the same on every switch, with INT or without; see SprayedFlows
     bit<1>       last_hop;
+    Arrival      arrival;
 
     Choice       choice;
     number_t     primary;
@@ -235,7 +241,7 @@ struct ingress_metadata_t {
     MirrorId_t    session;
     Origin        clone_origin;
     IsolationKind notice_kind;
-    bit<8>        notice_filling;  // the congesting queue is long
+    bit<8>        notice_flags;
 }
 
 struct egress_metadata_t {
@@ -259,7 +265,7 @@ struct egress_metadata_t {
     MirrorId_t    session;
     Origin        clone_origin;
     IsolationKind notice_kind;
-    bit<8>        notice_filling;  // the congesting queue is long
+    bit<8>        notice_flags;
     bit<32>       notice_value;
 }
 

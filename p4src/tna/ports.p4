@@ -106,21 +106,31 @@ control Dispatch(in ingress_headers_t hdr, in ingress_metadata_t meta,
         size = 260;
     }
 
-    // PFC (priority flow control) pauses a class of service, so each queue has a class of its own.
+    // PFC (priority flow control) pauses a class of service, so each queue has a class of its own. A
+    // packet is charged to the class of the queue that it came from, since only pausing that one
+    // stops more from coming.
     @hidden action enqueue(QueueId_t queue, bit<3> class_of_service) {
         traffic.qid = queue;
         traffic.ingress_cos = class_of_service;
     }
 
+#define ENQUEUE(name)                                                                   \
+    (IN_##name, Arrival.DATA):       enqueue((QueueId_t)QUEUE_##name, QUEUE_DATA);       \
+    (IN_##name, Arrival.CONGESTING): enqueue((QueueId_t)QUEUE_##name, QUEUE_CONGESTING); \
+    (IN_##name, _):                  enqueue((QueueId_t)QUEUE_##name, QUEUE_##name);
+
     @hidden table queues {
-        key = { hdr.bridge.queue : ternary; }
+        key = {
+            hdr.bridge.queue : ternary;
+            meta.arrival     : ternary;
+        }
         actions = { enqueue; @defaultonly NoAction; }
         const default_action = NoAction();
         const entries = {
-            IN_CONGESTING: enqueue((QueueId_t)QUEUE_CONGESTING, QUEUE_CONGESTING);
-            IN_DATA:       enqueue((QueueId_t)QUEUE_DATA, QUEUE_DATA);
-            IN_DETOUR:     enqueue((QueueId_t)QUEUE_DETOUR, QUEUE_DETOUR);
-            IN_CONTROL:    enqueue((QueueId_t)QUEUE_CONTROL, QUEUE_CONTROL);
+            ENQUEUE(CONGESTING)
+            ENQUEUE(DATA)
+            ENQUEUE(DETOUR)
+            (IN_CONTROL, _): enqueue((QueueId_t)QUEUE_CONTROL, QUEUE_CONTROL);
         }
     }
 

@@ -26,11 +26,8 @@ struct queue_watch_t {
     ticks_t idle_since;      // the port was idle if its last departure was before this
     ticks_t wait;            // the queueing delay, minus the most that an unpaused packet has
     ticks_t paused_until;    // a pause that is detected now is remembered until then
-    ticks_t window_since;    // the start of the last sampling window
-    ticks_t moving_until;    // with no departure by then, the congesting queue has stalled
     ticks_t progress_since;  // one notice period ago
     ticks_t period;          // the current notice period, identified by its last tick
-    bit<32> surge_floor;     // the queue is surging if its last sample was below this depth
 }
 
 // Infers PFC (priority flow control) pauses, which the pipeline cannot see directly. If a packet
@@ -99,107 +96,40 @@ struct sample_t {
     bit<32> growth;  // the change in depth since the previous sample
 }
 
-// Samples the congesting queue's depth once a window, and immediately if it surges or empties.
-// `reading` is the latest growth for a packet of that queue, and the latest depth for a packet of
-// the data queue.
+// Samples the congesting queue's depth whenever PROGRESS `is_due`, and returns the latest growth.
 control Samples(in egress_metadata_t meta, in queue_watch_t watch, in bit<32> depth,
-                out bit<32> reading) {
-    bit<8> is_due;
-
+                out bit<8> is_due, out bit<32> growth) {
     @name(".depth_samples") Register<sample_t, number_t>(512) samples;
     RegisterAction<sample_t, number_t, bit<32>>(samples) write = {
-        void apply(inout sample_t held, out bit<32> growth) {
+        void apply(inout sample_t held, out bit<32> after) {
             held.growth = depth - held.depth;
             held.depth = depth;
-            growth = held.growth;
-        }
-    };
-    RegisterAction<sample_t, number_t, bit<32>>(samples) write_if_surging = {
-        void apply(inout sample_t held, out bit<32> growth) {
-            if (IS_AFTER(watch.surge_floor, held.depth)) {
-                held.growth = depth - held.depth;
-                held.depth = depth;
-            }
-            growth = held.growth;
+            after = held.growth;
         }
     };
     RegisterAction<sample_t, number_t, bit<32>>(samples) read = {
-        void apply(inout sample_t held, out bit<32> last) { last = held.depth; }
+        void apply(inout sample_t held, out bit<32> before) { before = held.growth; }
     };
 
-    @hidden action sample()       { reading = write.execute(meta.out_port); }
-    @hidden action sample_surge() { reading = write_if_surging.execute(meta.out_port); }
-    @hidden action recall()       { reading = read.execute(meta.out_port); }
+    @hidden action sample() { growth = write.execute(meta.out_port); }
+    @hidden action recall() { growth = read.execute(meta.out_port); }
 
     AFTER_STAGE_4
     @hidden table uses {
-        key = {
-            meta.bridge.is_flow : ternary;
-            meta.bridge.queue   : ternary;
-            is_due              : ternary;
-            depth               : ternary;
-        }
-        actions = { sample; sample_surge; recall; @defaultonly NoAction; }
+        key = { is_due : ternary; }
+        actions = { sample; recall; @defaultonly NoAction; }
         const default_action = NoAction();
         const entries = {
-            (1, IN_CONGESTING, 1, _): sample();
-            (1, IN_CONGESTING, _, 0): sample();
-            (1, IN_CONGESTING, _, _): sample_surge();
-            (1, IN_DATA, _, _):       recall();
+            1: sample();
+            0: recall();
         }
     }
 
     apply {
-        if (meta.bridge.is_flow == 1 && meta.bridge.queue == IN_CONGESTING) {
-            PortTimer.apply(meta.out_port[8:0], meta.now, watch.window_since, is_due);
-        }
+        PortTimer.apply(meta.out_port[8:0], meta.now, watch.progress_since, is_due);
         uses.apply();
     }
 }
-
-// For a packet of the data queue, returns whether the port's congesting queue is stalled: paused,
-// or without a departure for a long time.
-control Stalls(in egress_metadata_t meta, in queue_watch_t watch, in bit<8> was_paused,
-               out bit<8> is_stalled) {
-    @name(".moving_times") Register<ticks_t, number_t>(512) moving_times;
-    RegisterAction<ticks_t, number_t, bit<8>>(moving_times) extend = {
-        void apply(inout ticks_t held) { held = watch.moving_until; }
-    };
-    RegisterAction<ticks_t, number_t, bit<8>>(moving_times) end = {
-        void apply(inout ticks_t held) { held = meta.now; }
-    };
-    RegisterAction<ticks_t, number_t, bit<8>>(moving_times) read = {
-        void apply(inout ticks_t held, out bit<8> stalled) {
-            stalled = 0;
-            if (!IS_AFTER(held, meta.now) || IS_AFTER(held, watch.moving_until)) {
-                stalled = 1;
-            }
-        }
-    };
-
-    @hidden action move()   { extend.execute(meta.out_port); }
-    @hidden action stall()  { end.execute(meta.out_port); }
-    @hidden action recall() { is_stalled = read.execute(meta.out_port); }
-
-    @hidden table uses {
-        key = {
-            meta.bridge.queue : ternary;
-            was_paused        : ternary;
-        }
-        actions = { move; stall; recall; @defaultonly NoAction; }
-        const default_action = NoAction();
-        const entries = {
-            (IN_CONGESTING, 0): move();
-            (IN_CONGESTING, 1): stall();
-            (IN_DATA, _):       recall();
-        }
-    }
-
-    apply { uses.apply(); }
-}
-
-// The congesting queue's depth. The queue is crowded if this is LONG, or SHORT while it is stalled.
-enum bit<2> Backlog { NONE = 0, SHORT = 1, LONG = 2 }
 
 // The last LOAD notice for a port: the period in which it was sent, and its threshold.
 struct told_t {
@@ -211,46 +141,27 @@ struct told_t {
 control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t departure,
                out Trend trend) {
     Hash<bit<32>>(HashAlgorithm_t.IDENTITY) widen;
-    Hash<bit<32>>(HashAlgorithm_t.IDENTITY) widen_earlier;
     queue_watch_t watch;
     bit<32> depth;
+    bit<32> growth;
     bit<32> bar;
-    bit<32> mark_exempt;   // 0 if the flow is heavy and the queue grew while this packet waited
-    bit<32> queue_growth;  // how much the queue grew while this packet waited
-    bit<32> new_bar;       // the threshold to send in a LOAD notice, or 0 for none
-    bit<32> reading;
+    bit<32> new_bar;  // the threshold to send in a LOAD notice, or 0 for none
     bit<8>  was_paused;
     bit<8>  progress_is_due;
-    bit<1>  is_busy;     // the data queue is deep enough for flows to be isolated
-    bit<1>  is_patient;  // the data queue is short enough for heavy flows to stay in it
-    bit<8>  is_stalled;
-    Backlog backlog;
+    bit<1>  is_busy;  // the data queue is deep enough for flows to be isolated
 
     @hidden action read_depth() {
         depth = widen.get({ departure.deq_qdepth });
     }
 
-    @hidden action read_earlier_depth() {
-        queue_growth = widen_earlier.get({ departure.enq_qdepth });
-    }
-
-    // Until the congesting queue empties, PROGRESS reports a time `hold` short of the truth, so
-    // that ingress releases only the flows that have stopped sending.
     @name(".watch_queues")
-    action watch_queues(bit<8> ladder_id, bit<32> minus_leap, ticks_t minus_window,
-                        ticks_t stall_time, ticks_t minus_period, ticks_t period_mask,
-                        ticks_t hold_time, ticks_t minus_hold, ticks_t minus_pause_gap,
-                        ticks_t minus_unpaused) {
+    action watch_queues(bit<8> ladder_id, ticks_t period_mask, ticks_t memory_time,
+                        ticks_t minus_pause_gap, ticks_t minus_unpaused) {
         watch.ladder = ladder_id;
         watch.idle_since = meta.now + minus_pause_gap;
         watch.wait = meta.now + minus_unpaused;
-        watch.paused_until = meta.now + hold_time;
-        watch.window_since = meta.now + minus_window;
-        watch.moving_until = meta.now + stall_time;
-        watch.progress_since = meta.now + minus_period;
+        watch.paused_until = meta.now + memory_time;
         watch.period = meta.now | period_mask;
-        watch.surge_floor = minus_leap;
-        meta.notice_value = meta.flow.stamp + minus_hold;
     }
 
     @name(".watched_ports")
@@ -261,22 +172,30 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         size = 256;
     }
 
+    // For the data queue.
     @name(".set_bar")
-    action set_bar(bit<32> recent_bytes, bit<1> busy, bit<1> patient, bit<8> filling) {
+    action set_bar(bit<32> recent_bytes, bit<8> flags) {
         bar = recent_bytes;
-        mark_exempt = recent_bytes |-| meta.flow.recent_bytes;
-        is_busy = busy;
-        is_patient = patient;
-        meta.notice_filling = filling;
+        is_busy = 1;
+        meta.notice_flags = flags;
     }
 
-    @name(".isolation_bars")
-    table isolation_bars {
+    // For the congesting queue. `flags` has all that its depth allows, and `verdicts` takes away
+    // those that its trend does not.
+    @name(".allow_flags")
+    action allow_flags(bit<8> flags, ticks_t minus_period) {
+        meta.notice_flags = flags;
+        watch.progress_since = meta.now + minus_period;
+    }
+
+    @name(".queue_depths")
+    table depths {
         key = {
             watch.ladder         : exact @name("ladder");
+            meta.bridge.queue    : exact @name("queue");
             departure.deq_qdepth : ternary @name("depth");
         }
-        actions = { set_bar; @defaultonly NoAction; }
+        actions = { set_bar; allow_flags; @defaultonly NoAction; }
         const default_action = NoAction();
         size = 2048;
     }
@@ -286,19 +205,13 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         trend = found;
     }
 
-    @name(".set_backlog")
-    action set_backlog(Backlog found) {
-        backlog = found;
-    }
-
     @name(".queue_trends")
     table trends {
         key = {
-            watch.ladder      : exact @name("ladder");
-            meta.bridge.queue : exact @name("queue");
-            reading           : ternary @name("reading");
+            watch.ladder : exact @name("ladder");
+            growth       : ternary @name("growth");
         }
-        actions = { set_trend; set_backlog; @defaultonly NoAction; }
+        actions = { set_trend; @defaultonly NoAction; }
         const default_action = NoAction();
         size = 1024;
     }
@@ -315,31 +228,29 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         }
     };
 
-    @hidden action check_bar()        { new_bar = update.execute(meta.out_port); }
-    @hidden action overrule(Trend by) { trend = by; }
+    @hidden action check_bar() { new_bar = update.execute(meta.out_port); }
 
-    // A flow moved to a crowded congesting queue would be stuck behind flows that are congested
-    // elsewhere. So at first it stays in the data queue, and is marked there.
+    @hidden action conclude(Trend found, bit<8> kept_flags) {
+        trend = found;
+        meta.notice_flags = meta.notice_flags & kept_flags;
+    }
+
     @hidden table verdicts {
         key = {
             meta.bridge.is_flow : ternary;
             was_paused          : ternary;
-            meta.bridge.queue   : ternary;
             is_busy             : ternary;
-            backlog             : ternary;
-            is_stalled          : ternary;
-            is_patient          : ternary;
-            mark_exempt         : ternary;
+            trend               : ternary;
         }
-        actions = { check_bar; overrule; @defaultonly NoAction; }
+        actions = { check_bar; conclude; @defaultonly NoAction; }
         const default_action = NoAction();
         const entries = {
-            (_, 1, _, _, _, _, _, _):                   overrule(Trend.NONE);
-            (1, _, IN_DATA, 1, Backlog.LONG, _, 1, 0):  overrule(Trend.GROWING);
-            (1, _, IN_DATA, 1, Backlog.SHORT, 1, 1, 0): overrule(Trend.GROWING);
-            (1, _, IN_DATA, 1, Backlog.LONG, _, 1, _):  overrule(Trend.NONE);
-            (1, _, IN_DATA, 1, Backlog.SHORT, 1, 1, _): overrule(Trend.NONE);
-            (1, _, IN_DATA, 1, _, _, _, _):             check_bar();
+            (1, 0, 1, _):              check_bar();
+            (1, 0, _, Trend.DRAINING): conclude(Trend.DRAINING, ~IS_SURGING);
+            (1, 0, _, Trend.HOLDING):  conclude(Trend.HOLDING, ~(IS_SURGING | IS_DRAINING));
+            (1, 0, _, Trend.SURGING):  conclude(Trend.SURGING, ~IS_DRAINING);
+            (1, 1, _, Trend.SURGING):  conclude(Trend.NONE, ~(IS_MOVING | IS_DRAINING));
+            (1, 1, _, _):              conclude(Trend.NONE, HAS_BACKLOG | IS_LONG);
         }
     }
 
@@ -350,26 +261,20 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
 
     @hidden action notify_progress() {
         meta.notice_kind = IsolationKind.PROGRESS;
-    }
-
-    @hidden action notify_empty() {
-        notify_progress();
         meta.notice_value = meta.flow.stamp;
     }
 
     @hidden table notices {
         key = {
-            progress_is_due      : ternary;
-            departure.deq_qdepth : ternary;
-            new_bar              : ternary;
+            progress_is_due : ternary;
+            new_bar         : ternary;
         }
-        actions = { notify_empty; notify_progress; notify_load; NoAction; }
+        actions = { notify_progress; notify_load; NoAction; }
         const default_action = NoAction();
         const entries = {
-            (1, 0, _): notify_empty();
-            (1, _, _): notify_progress();
-            (_, _, 0): NoAction();
-            (_, _, _): notify_load();
+            (1, _): notify_progress();
+            (_, 0): NoAction();
+            (_, _): notify_load();
         }
     }
 
@@ -377,20 +282,12 @@ control Queues(inout egress_metadata_t meta, in egress_intrinsic_metadata_t depa
         read_depth();
         watched_ports.apply();
         watch.wait = watch.wait - meta.flow.stamp;
-        watch.surge_floor = watch.surge_floor + depth;
-        isolation_bars.apply();
-        read_earlier_depth();
-        queue_growth = depth |-| queue_growth;
-        if (queue_growth == 0) {
-            mark_exempt = 1;
-        }
+        depths.apply();
         Pauses.apply(meta, watch, was_paused);
-        Samples.apply(meta, watch, depth, reading);
         if (meta.bridge.is_flow == 1 && meta.bridge.queue == IN_CONGESTING) {
-            PortTimer.apply(meta.out_port[8:0], meta.now, watch.progress_since, progress_is_due);
+            Samples.apply(meta, watch, depth, progress_is_due, growth);
+            trends.apply();
         }
-        Stalls.apply(meta, watch, was_paused, is_stalled);
-        trends.apply();
         verdicts.apply();
         notices.apply();
     }

@@ -97,11 +97,12 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
         size = 2048;
     }
 
-    @hidden action forward(mac_t source, bit<8> queue) {
+    @hidden action forward(mac_t source, bit<8> queue, Arrival arrival) {
         hdr.ipv4.ttl = hdr.ipv4.ttl - 1;
         hdr.ethernet.source = source;
         hdr.bridge.queue = queue;
         hdr.bridge.is_flow = 1;
+        meta.arrival = arrival;
     }
 
     @hidden action expire() {
@@ -121,14 +122,21 @@ control Routing(inout ingress_headers_t hdr, inout ingress_metadata_t meta) {
             hdr.ipv4.total_length : range;
         }
         actions = { forward; expire; }
-        const default_action = forward(FABRIC_MAC, IN_DATA);
+        const default_action = forward(FABRIC_MAC, IN_DATA, Arrival.DATA);
         const entries = {
-            (0 &&& 0xFE, _, _, _, _, _):                           expire();
-            (_, Role.SWITCH, DETOUR_MAC, 0, _, _):                 forward(DETOUR_MAC, IN_DETOUR);
-            (_, Role.SWITCH, DETOUR_MAC, 1, _, _):                 forward(FABRIC_MAC, IN_DETOUR);
-            (_, _, _, _, DSCP_FEEDBACK, 0 .. FEEDBACK_MAX_LENGTH): forward(FABRIC_MAC, IN_CONTROL);
-            (_, _, _, _, DSCP_SPRAYED, _):                         forward(FABRIC_MAC, IN_DATA);
-            (_, _, _, _, ANY_SPRAYED, 0 .. FEEDBACK_MAX_LENGTH):   forward(FABRIC_MAC, IN_CONTROL);
+            (0 &&& 0xFE, _, _, _, _, _): expire();
+            (_, Role.SWITCH, DETOUR_MAC, 0, _, _):
+                forward(DETOUR_MAC, IN_DETOUR, Arrival.AS_QUEUED);
+            (_, Role.SWITCH, DETOUR_MAC, 1, _, _):
+                forward(FABRIC_MAC, IN_DETOUR, Arrival.AS_QUEUED);
+            (_, Role.SWITCH, ISOLATED_MAC, _, _, _):
+                forward(FABRIC_MAC, IN_DATA, Arrival.CONGESTING);
+            (_, _, _, _, DSCP_FEEDBACK, 0 .. FEEDBACK_MAX_LENGTH):
+                forward(FABRIC_MAC, IN_CONTROL, Arrival.AS_QUEUED);
+            (_, _, _, _, DSCP_SPRAYED, _):
+                forward(FABRIC_MAC, IN_DATA, Arrival.DATA);
+            (_, _, _, _, ANY_SPRAYED, 0 .. FEEDBACK_MAX_LENGTH):
+                forward(FABRIC_MAC, IN_CONTROL, Arrival.AS_QUEUED);
         }
         size = 16;
     }

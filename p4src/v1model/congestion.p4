@@ -1,13 +1,18 @@
 /*
  * Congestion isolation with ECN marking (ICI). The switch moves the flows that cause congestion
- * from a port's data queue to its congesting queue, and marks only those flows. Other flows are
+ * from a port's data queue to its congesting queue, and slows only those flows. Other flows are
  * then neither delayed behind them nor told to slow down.
  *
  *            ingress: isolation.p4                      egress: queues.p4, marking.p4
  *   packet -> heavy or isolated? -> data queue -------> LOAD: the threshold for "heavy" ---+
  *                  |             \-> congesting queue -> PROGRESS: what has been sent -----+
+ *                  | requests.p4                                                           |
  *                  +-> ISOLATE, to the upstream switch                                     |
+ *                  +-> SLOW_SENDER, which reaches the host as a CNP (cnp.p4)               |
  *             ^------------------------ a clone that recirculates -------------------------+
+ *
+ * The port serves the data queue by strict priority, so a flow that is moved does not overtake its
+ * own packets.
  *
  * Ingress chooses the queue, but only egress sees queue depths. The two share no register, because
  * on Tofino they could not. So egress informs ingress with a notice: a clone that it recirculates.
@@ -19,6 +24,7 @@
 #ifndef TREADLE_CONGESTION_P4
 #define TREADLE_CONGESTION_P4
 
+#include "cnp.p4"
 #include "isolation.p4"
 #include "marking.p4"
 #include "packet.p4"
@@ -45,11 +51,13 @@ control CongestionIngress(in headers_t hdr, inout metadata_t meta,
 }
 
 // Gives a clone the isolation header that its metadata describes, and recirculates it to ingress.
+// It is addressed to whoever sent the packet.
 control Notices(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t standard) {
     apply {
-        hdr.ethernet = { FABRIC_MAC, FABRIC_MAC, ETHERTYPE_ISOLATION };
+        mac_t sender = hdr.ethernet.source;
+        hdr.ethernet = { sender, FABRIC_MAC, ETHERTYPE_ISOLATION };
         hdr.isolation = {
-            kind = (IsolationKind)meta.notice_kind, reserved = 0, filling = meta.notice_filling,
+            kind = (IsolationKind)meta.notice_kind, flags = meta.notice_flags,
             port = (bit<16>)meta.notice_port, value = meta.notice_value
         };
         meta.notice_time = (bit<32>)standard.egress_global_timestamp;
@@ -62,13 +70,20 @@ control CongestionEgress(inout headers_t hdr, inout metadata_t meta,
     apply {
         Trend trend;
         Queues.apply(hdr, meta, standard, trend);
+        if (standard.priority == QUEUE_CONGESTING && hdr.ipv4.isValid()
+                && meta.out_role == Role.SWITCH) {
+            hdr.ethernet.source = ISOLATED_MAC;
+        }
         if (meta.is_flow && standard.deq_qdepth != 0) {
             Marking.apply(meta, standard, trend);
             if (meta.marked && hdr.ipv4.isValid() && hdr.ipv4.ecn != ECN_NOT_CAPABLE) {
                 hdr.ipv4.ecn = ECN_CONGESTED;
             }
-        } else if (hdr.isolation.isValid()) {
+        } else if (hdr.isolation.isValid() && !hdr.bth.isValid()) {
             truncate(ISOLATION_MESSAGE_BYTES);
+        }
+        if (hdr.bth.isValid() && meta.out_role == Role.HOST) {
+            Cnps.apply(hdr);
         }
     }
 }

@@ -3,13 +3,16 @@
  * of a mark is 0 up to the depth `low`, rises linearly up to `high`, and is 1 beyond it.
  *
  * The `marking` table selects the curve by port, queue and trend (see queues.p4). For plain ECN the
- * controller installs the same curve everywhere. With congestion isolation, each trend of the
- * congesting queue has its own, and some curves also set a minimum time between a flow's marks.
+ * controller installs the same curve everywhere. With congestion isolation, only a congesting queue
+ * that is neither paused nor draining marks, with a least time between a flow's marks.
  */
 #ifndef TREADLE_MARKING_P4
 #define TREADLE_MARKING_P4
 
 #include "packet.p4"
+
+// For each port: the packets that it has marked, and the CNPs that this switch has made for it.
+@name(".marked_packets") counter(512, CounterType.packets) marked_packets;
 
 // Cancels a mark if the flow was last marked less than `gap` ago. Otherwise the sender would cut
 // its rate twice for the same congestion.
@@ -28,8 +31,6 @@ control MarkSpacing(inout metadata_t meta, in bit<32> now, in bit<32> gap) {
 }
 
 control Marking(inout metadata_t meta, in standard_metadata_t standard, in Trend trend) {
-    @name(".marked_packets") counter(512, CounterType.packets) marked_packets;
-
     bit<19> low_depth = 0;
     bit<19> high_depth = 0;
     bit<32> chance_per_unit = 0;

@@ -43,6 +43,7 @@ enum bit<2> ReportKind { STACK = 0, HOP = 1, DROP = 2 }
 
 header ipv4_options_h { varbit<320> data; }
 header int_stack_h    { varbit<(32 * INT_MAX_STACK_WORDS)> data; }
+header udp_rest_h     { bit<16> length; bit<16> checksum; }
 
 // 64 lanes (32-bit elements) of an aggregation vector. BMv2 allows no wider field.
 typedef bit<2048> lanes_t;
@@ -91,6 +92,7 @@ struct headers_t {
     multicast_h          multicast;
     multicast_feedback_h multicast_feedback;
 
+    ipv4_h         cause;  // in SLOW_SENDER: of the packet whose sender must slow down
     ipv4_h         ipv4;
     ipv4_options_h ipv4_options;
     udp_h          int_udp;
@@ -109,6 +111,9 @@ struct headers_t {
     int_stack_h    int_stack;
     transport_h    transport;
     udp_h          dropped_udp;  // last, so that it follows `ipv4` in a trimmed packet
+    udp_rest_h     udp_rest;
+    bth_h          bth;
+    cnp_h          cnp;
 }
 
 // A switch's position in the Clos tree. The endpoints under a switch have consecutive ids.
@@ -148,14 +153,16 @@ struct metadata_t {
     children_t        multicast_cut_off;   // children behind dead links, to be reached by a detour
 
     bool       is_flow;           // the packet is subject to isolation and ECN marking
-    bool       may_send_isolate;  // the rate limit lets this packet trigger an ISOLATE message
+    bool       came_isolated;     // the upstream switch sent it from a congesting queue
+    bool       is_roce;           // the packet is RoCE, and starts as cnp.p4 expects
+    bool       may_request;       // egress may send ISOLATE about this multicast packet
     bool       marked;            // egress has decided to mark the packet as congested
     bit<32>    recent_bytes;      // the flow's decaying byte count
     bit<32>    stamp;             // the arrival time, made unique for the egress port
 
     // A congestion notice: the fields of the isolation header that a clone will be given.
     @field_list(KEEP_NOTICE) bit<8>  notice_kind;
-    @field_list(KEEP_NOTICE) bit<1>  notice_filling;  // the congesting queue is long
+    @field_list(KEEP_NOTICE) bit<8>  notice_flags;
     @field_list(KEEP_NOTICE) port_t  notice_port;
     @field_list(KEEP_NOTICE) bit<32> notice_value;
     @field_list(KEEP_TIME)   bit<32> notice_time;  // recirculation clears the timestamps
@@ -184,8 +191,8 @@ struct metadata_t {
     @field_list(KEEP_REPORT) bit<48> report_ingress_time;
 }
 
-#define SET_NOTICE(kind, port, value, filling) \
-    meta.notice_kind = (bit<8>)kind; meta.notice_port = port; \
-    meta.notice_value = value; meta.notice_filling = filling
+#define SET_NOTICE(kind, port, value, flags) \
+    meta.notice_kind = (bit<8>)(kind); meta.notice_port = port; \
+    meta.notice_value = value; meta.notice_flags = flags
 
 #endif

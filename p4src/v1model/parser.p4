@@ -79,7 +79,16 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
 
     state isolation {
         packet.extract(hdr.isolation);
-        transition accept;
+        transition select(hdr.isolation.kind) {
+            IsolationKind.SLOW_SENDER: cause;
+            default:                   accept;
+        }
+    }
+
+    state cause {
+        packet.extract(hdr.cause);
+        packet.extract(hdr.transport);
+        transition bth;
     }
 
     state arp {
@@ -174,6 +183,7 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
     }
 
     state ipv4 {
+        meta.came_isolated = hdr.ethernet.source == ISOLATED_MAC;
         packet.extract(hdr.ipv4);
         verify(hdr.ipv4.version == 4 && hdr.ipv4.header_words >= 5, error.BadIpv4Header);
         transition select(hdr.ipv4.header_words) {
@@ -238,6 +248,27 @@ parser TreadleParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
         packet.extract(hdr.transport);
         meta.entropy = hdr.transport.source_port
             ^ (hdr.transport.destination_port[7:0] ++ hdr.transport.destination_port[15:8]);
+        transition select(hdr.transport.destination_port, hdr.ipv4.protocol, hdr.ipv4.header_words,
+                          hdr.ipv4.total_length) {
+            (UDP_PORT_ROCE, PROTOCOL_UDP, 5, 0 &&& 0xFFE0):  accept;  // too short for a BTH
+            (UDP_PORT_ROCE, PROTOCOL_UDP, 5, 32 &&& 0xFFF8): accept;
+            (UDP_PORT_ROCE, PROTOCOL_UDP, 5, _):             roce;
+            default:                                         accept;
+        }
+    }
+
+    // Of RoCE's packets, only an ACK has anything that the switch needs: see cnp.p4.
+    state roce {
+        meta.is_roce = true;
+        transition select(packet.lookahead<bit<40>>()[7:0]) {
+            OPCODE_ACK: bth;
+            default:    accept;
+        }
+    }
+
+    state bth {
+        packet.extract(hdr.udp_rest);
+        packet.extract(hdr.bth);
         transition accept;
     }
 }

@@ -6,6 +6,7 @@ tests/controller/mechanisms/test_congestion.py pins down the timing.
 from dataclasses import dataclass, field
 
 import pytest
+from scapy.contrib.roce import AETH, BTH, cnp
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 
@@ -21,10 +22,14 @@ MARK_ALL = {"low": "2 kB", "high": "2 kB", "chance": 1}
 IN_FLIGHT = 100  # packets: 0.2 s of the link
 
 
-def fabric_with(**settings):
-    isolation = {"bars": [{"depth": "8 kB", "recent": "30 kB"}], "upstream_depth": "10 kB"}
-    roots = dict.fromkeys(("surging", "growing", "standing"), MARK_ALL)
-    congestion = {"ecn": MARK_ALL, "roots": roots, "isolation": isolation, **settings}
+def fabric_with(flow_backlog="10 MB", **settings):
+    isolation = {
+        "bars": [{"depth": "8 kB", "recent": "30 kB"}],
+        "upstream_depth": "10 kB",
+        "marking_depth": "2 kB",
+        "flow_backlog": flow_backlog,
+    }
+    congestion = {"ecn": MARK_ALL, "isolation": isolation, **settings}
     return build_fabric(leaf_spine(link={"rate": "4M"}, congestion=congestion))
 
 
@@ -73,7 +78,7 @@ def congest(leaf, until):
 
 
 def test_ici_isolates_and_marks_the_heavy_flow_and_spares_the_light_one(leaf):
-    seen = congest(leaf, lambda seen: len(seen.marked(HEAVY)) > 40 and seen.frames[LIGHT])
+    seen = congest(leaf, lambda seen: len(seen.marked(HEAVY)) > 1 and seen.frames[LIGHT])
     assert not seen.marked(LIGHT)
     assert leaf.counter("isolated_packets").keys() == {leaf.port("h1")}
     marked = Ether(seen.marked(HEAVY)[0])
@@ -115,12 +120,45 @@ def test_the_upstream_switch_obeys_a_request_and_releases_the_flow_later(make_sw
     eventually(lambda: not is_isolated(HEAVY))
 
 
+def first_cnp(leaf, data):
+    """Keep h1's link overfull with a flow from h2, until the leaf answers h2."""
+    for _ in range(IN_FLIGHT):
+        leaf.send("h2", data)
+    for _ in range(30 * IN_FLIGHT):
+        port, frame = leaf.receive()
+        if port == leaf.port("h2"):
+            return frame
+        leaf.send("h2", data)
+    pytest.fail("no CNP came")
+
+
+@pytest.mark.parametrize(("acknowledged", "queue_pair"), [(False, 0x123456), (True, 0xABCDEF)])
+def test_a_leaf_slows_a_sender_with_the_cnp_that_scapy_would_make(leaf, acknowledged, queue_pair):
+    leaf.install(State(fabric_with(flow_backlog="30 kB"), leaf.profile))
+    udp = UDP(sport=HEAVY + 2 + acknowledged, dport=wire.UDP_PORT_ROCE, chksum=0)
+    if acknowledged:
+        leaf.send("h1", packet("h1", "h2", udp / BTH(opcode=0x11, dqpn=queue_pair) / AETH(), b""))
+        leaf.receive("h2")
+    data = packet("h2", "h1", udp / BTH(dqpn=0x123456, pkey=0x8001, psn=7), bytes(940), tos=2)
+    addresses = {"src": data[IP].dst, "dst": data[IP].src}
+    expected = Ether(src=ROUTER, dst=data.src) / IP(**addresses, tos=0xC0, id=0, flags="DF") / udp
+    expected /= cnp(queue_pair)
+    expected[BTH].pkey = 0x8001
+    assert first_cnp(leaf, bytes(data))[: len(expected)] == bytes(expected)
+
+
 @pytest.mark.parametrize(
-    ("port", "kind"), [("h1", wire.IsolationKind.ISOLATE), ("spine1", wire.IsolationKind.LOAD)]
+    ("port", "kind"),
+    [
+        ("h1", wire.IsolationKind.ISOLATE),
+        ("spine1", wire.IsolationKind.LOAD),
+        ("h1", wire.IsolationKind.SLOW_SENDER),
+        ("spine1", wire.IsolationKind.SLOW_SENDER),
+    ],
 )
 def test_a_message_from_the_wrong_side_is_dropped_as_forged(leaf, port, kind):
     message = Ether(dst=ROUTER, type=wire.ETHERTYPE_ISOLATION) / wire.ISOLATION.pack(kind=kind)
-    leaf.expect_drop(port, message, DropReason.FORGED)
+    leaf.expect_drop(port, message / bytes(48), DropReason.FORGED)
 
 
 @pytest.mark.v1model

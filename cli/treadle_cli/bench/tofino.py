@@ -11,11 +11,11 @@ from treadle_cli.output import JsonFlag
 def command(
     parts: Annotated[
         list[str] | None,
-        typer.Option("--part", help="Only speed, allreduce, multicast or ici; repeatable."),
+        typer.Option("--part", help="Only speed, allreduce or multicast; repeatable."),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare the Tofino programs with v1model's, on the embedded switch. It takes 5 CPU-minutes.
+    """Compare the Tofino programs with v1model's, on the embedded switch. It takes 3 CPU-minutes.
 
     Example: treadle bench tofino --part multicast
     """

@@ -1,5 +1,8 @@
 """The `congestion:` section of a fabric file. docs/congestion.md explains each setting."""
 
+import logging
+from collections.abc import Collection
+from functools import cache
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -13,8 +16,26 @@ Mode = Literal["off", "ecn", "isolation", "uncoordinated", "ici"]
 # P4 compares times of 32 bits, which are nanoseconds on most targets.
 MAX_HOLD_NS = 500_000_000
 
+_RETIRED_FROM_ISOLATION = "crowded_depth", "patient_depth", "notice_period"
+
+_log = logging.getLogger(__name__)
+
 _Time = Annotated[DurationNs, Field(ge=100, le=MAX_HOLD_NS)]
 _Size = Annotated[SizeBytes, Field(le=2**31)]
+
+
+def _without(given: object, section: str, retired: Collection[str]) -> object:
+    """Migrate a stored section: leave out the keys of 0.1.0 that have nothing left to tune."""
+    if not isinstance(given, dict):
+        return given
+    for key in given.keys() & retired:
+        _say_retired(f"{section}.{key}")
+    return {key: value for key, value in given.items() if key not in retired}
+
+
+@cache
+def _say_retired(key: str) -> None:
+    _log.warning("%s has no effect any more: remove it, and see docs/congestion.md", key)
 
 
 class Red(Section):
@@ -49,23 +70,22 @@ _BARS = ((20, 400), (40, 120), (150, 30), (300, 4))
 
 
 class IsolationSettings(Section):
-    """When flows are isolated and released. A time that is left out scales with the hosts' rate."""
+    """When flows are isolated, slowed and released. What is left out scales with the fabric."""
 
     bars: Annotated[tuple[Bar, ...], Field(min_length=1, max_length=16)] = tuple(
         Bar(depth=1000 * depth, recent=1000 * recent) for depth, recent in _BARS
     )
-    upstream_depth: _Size = 2_000_000
-    """The congesting queue's depth at which the upstream switch is asked to isolate too. It is high
-    by default, since a flow that is isolated upstream may be trapped there."""
-    crowded_depth: _Size = 300_000
-    """While the congesting queue is deeper than this, new heavy flows stay in the data queue."""
-    patient_depth: _Size = 2_000_000
-    """The data queue's depth at which heavy flows are isolated despite `crowded_depth`."""
     half_life: _Time | None = None
     """How often a flow's count of recent bytes is halved. It is rounded to a power of two."""
     hold: _Time | None = None
     """The least time for which a flow stays isolated."""
-    notice_period: _Time | None = None
+    upstream_depth: _Size = 2_000_000
+    """The congesting queue's depth at which the upstream switch is asked to isolate too. It is high
+    by default, since a flow that is isolated upstream may be trapped there."""
+    marking_depth: _Size | None = None
+    """The congesting queue's depth beyond which it marks."""
+    flow_backlog: Annotated[_Size, Field(ge=1)] | None = None
+    """The most that one flow may have in a congesting queue before its sender is slowed."""
 
     @field_validator("bars")
     @classmethod
@@ -74,27 +94,10 @@ class IsolationSettings(Section):
             raise ValueError("list the bars with `depth` rising and `recent` falling")
         return bars
 
-
-class RootSettings(Section):
-    """ECN marking at the root of congestion (a congesting queue that is not paused) in mode `ici`.
-
-    The curve depends on the queue's trend. Isolation already protects other flows, and DCQCN is
-    slow to undo a rate cut, so only an incast is marked at once. A few flows that collide get a
-    long queue, and one mark at a time.
-    """
-
-    surging: Red = Red(low=40_000, high=40_000, chance=1)
-    growing: Red = Red(low=300_000, high=3_000_000, chance=1, gap=150_000, shrinks_to=40_000)
-    standing: Red = Red(low=10**7, high=10**7, chance=1, shrinks_to=100_000)
-    draining: Red = Red(low=10**7, high=10**7, chance=1, shrinks_to=1_000_000)
-    crowded: Red = Red(low=20_000, high=20_000, chance=1, gap=12_000)
-    """For heavy flows that are left in the data queue, beside a crowded congesting queue."""
-    window: _Time | None = None
-    """The time over which a queue's trend is measured."""
-    tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """A queue stands while it moves at less than this share of its port's rate."""
-    surge: Annotated[float, Field(ge=1, le=1000)] = 2
-    """A queue surges while it grows at more than this multiple of its port's rate."""
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: object) -> object:
+        return _without(given, "congestion.isolation", _RETIRED_FROM_ISOLATION)
 
 
 class CongestionSettings(Section):
@@ -103,7 +106,11 @@ class CongestionSettings(Section):
     mode: Mode = "ici"
     ecn: Red = Red(low=5_000, high=200_000, chance=0.01)
     """For the modes `ecn` and `uncoordinated`, and in `ici` for the detour queue."""
-    roots: RootSettings = RootSettings()
     isolation: IsolationSettings = IsolationSettings()
     flowlet_gap: _Time | None = None
     """The idle time after which a flow may change its path. Without it, plain ECMP."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: object) -> object:
+        return _without(given, "congestion", ("roots",))

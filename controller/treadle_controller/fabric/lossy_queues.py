@@ -31,12 +31,12 @@ def queue_limit_bytes(fabric: Fabric, profile: Profile) -> int | None:
     if not (settings := fabric.spec.spraying):
         return None
     products = _QUEUE_WITH_TRIMMING if trims(fabric, profile) else _QUEUE_WITHOUT
-    return settings.queue_limit or products * _bandwidth_delay_bytes(fabric)
+    return settings.queue_limit or products * bandwidth_delay_bytes(fabric)
 
 
 def marking_curve(fabric: Fabric, profile: Profile) -> Red:
     """Return the one curve of a fabric for spraying. It ends below the queues' limit."""
-    congestion, product_bytes = fabric.spec.congestion, _bandwidth_delay_bytes(fabric)
+    congestion, product_bytes = fabric.spec.congestion, bandwidth_delay_bytes(fabric)
     if "ecn" in congestion.model_fields_set:
         return congestion.ecn
     unit_bytes = min(product_bytes, queue_limit_bytes(fabric, profile) or product_bytes)
@@ -45,7 +45,7 @@ def marking_curve(fabric: Fabric, profile: Profile) -> Red:
 
 
 @lru_cache(maxsize=2)
-def _bandwidth_delay_bytes(fabric: Fabric) -> int:
+def bandwidth_delay_bytes(fabric: Fabric) -> int:
     """Return what the fastest host sends in a round trip to the top tier and down again."""
 
     def tier_of(node: str) -> int:

@@ -8,7 +8,8 @@ from itertools import product
 from typing import NamedTuple
 
 from treadle_controller.fabric import Fabric, Port, Switch
-from treadle_controller.fabric.congestion import MAX_HOLD_NS, CongestionSettings, Red
+from treadle_controller.fabric.congestion import MAX_HOLD_NS, Red
+from treadle_controller.fabric.lossy_queues import bandwidth_delay_bytes, marking_curve
 from treadle_controller.state import Item, Mechanism, Planned, State, Watch
 from treadle_core.profiles import Profile
 from treadle_core.wire import telemetry
@@ -31,9 +32,27 @@ _FULL_DEPTH_BPS, _FULL_DEPTH_BUFFER_BYTES = 100 * 10**9, 32_000_000
 
 # A default time is what the slowest host takes to send this much. 50 kB is 4 us at 100 Gb/s.
 _NOTICE_PERIOD_BYTES = 50_000
-_WINDOW_BYTES = 100_000
-_HOLD_BYTES = 1_250_000
+_MEMORY_BYTES = 1_250_000
 _HALF_LIFE_BYTES = 1_600_000
+_HOLD_BYTES = 10_000_000
+
+# These times suit DCQCN's timers and a link's delay, so they grow on slower hosts but do not shrink
+# on faster ones. A rate cut is mostly undone after 150 us, so marks that far apart shrink windows
+# more slowly than the queue drains, and cannot leave the link idle.
+_MARK_GAP_NS = 150_000
+_REQUEST_SLOT_NS = 2_000
+_LONG_REQUEST_SLOT_NS = 16_000
+_BAR_SLOT_PERIOD_NS = 1_000_000
+_BAR_SLOTS_IN_A_PERIOD = 64
+
+# A queue drains, or surges, if it moves at more than this multiple of its port's rate.
+_DRAINING, _SURGING = 0.3, 2
+
+# In bandwidth-delay products. A NIC's window is about one, and shrinks with its rate. Marking only
+# beyond 16 keeps every sender well above its fair rate, to which DCQCN would take long to return.
+_MARKING_DEPTH = 16
+_FLOW_BACKLOG = 1.5
+_NO_LIMIT = 2**32 - 1
 
 
 # Intent. Depths are in the profile's cells or packets, and times in its ticks.
@@ -72,15 +91,28 @@ class QueueWatch(NamedTuple):
 
     ladder_id: int
     busy: int
-    filling: int
-    crowded: int
-    patience: int
+    flooded: int
+    long: int
+    surge: int
     step: int
     leap: int
-    window_time: int
     notice_period: int
-    hold_time: int
+    memory_time: int
     pause_gap_time: int
+
+
+class IngressSettings(NamedTuple):
+    """What holds for every port. `isolate` in the P4 says what each one means."""
+
+    epoch_log2: int
+    hold_time: int
+    memory_time: int
+    bar_time: int
+    first_bar: int
+    slot_mask: int
+    request_slot: int
+    long_request_slot: int
+    most_backlog: int
 
 
 @dataclass(frozen=True)
@@ -91,9 +123,7 @@ class Isolation:
     """Each is a list of (queue depth, bytes): from that depth up, a flow that recently sent that
     many bytes is isolated. A later pair takes precedence."""
     ports: tuple[tuple[int, QueueWatch], ...]
-    epoch_log2: int
-    hold_time: int
-    bar_time: int
+    ingress: IngressSettings
 
 
 class Congestion(Mechanism):
@@ -119,24 +149,6 @@ def _plan(fabric: Fabric, profile: Profile) -> Planned:
     return planned
 
 
-def _curves(settings: CongestionSettings) -> dict[tuple[Queue, Trend], Red]:
-    """Return what each mode marks. Detoured packets cannot be isolated, so they keep plain ECN."""
-    detour = {(Queue.DETOUR, Trend.NONE): settings.ecn}
-    both = Queue.CONGESTING, Queue.DATA
-    return {
-        "ecn": {**detour, (Queue.DATA, Trend.NONE): settings.ecn},
-        "uncoordinated": detour | dict.fromkeys(product(both, Trend), settings.ecn),
-        "ici": {
-            **detour,
-            (Queue.DATA, Trend.GROWING): settings.roots.crowded,
-            (Queue.CONGESTING, Trend.SURGING): settings.roots.surging,
-            (Queue.CONGESTING, Trend.GROWING): settings.roots.growing,
-            (Queue.CONGESTING, Trend.STANDING): settings.roots.standing,
-            (Queue.CONGESTING, Trend.DRAINING): settings.roots.draining,
-        },
-    }.get(settings.mode, {})
-
-
 @dataclass(frozen=True)
 class _Planner:
     fabric: Fabric
@@ -149,8 +161,38 @@ class _Planner:
             yield Flowlets(self._ticks(settings.flowlet_gap))
         if settings.mode in ("isolation", "uncoordinated", "ici"):
             yield self._isolation(switch)
-        marked = product(switch.ports, _curves(settings).items())
+        curves, ports = self._curves(), switch.ports
+        if curves and (spraying := self.fabric.spec.spraying):
+            # Spraying NICs steer by marks, and its queues are too short for the other curves.
+            every_case = product((Queue.CONGESTING, Queue.DATA, Queue.DETOUR), Trend)
+            curves = dict.fromkeys(every_case, marking_curve(self.fabric, self.profile))
+            ports = ports if spraying.last_hop_marks else switch.fabric_ports
+        marked = product(ports, curves.items())
         yield Marking(tuple((p.number, *when, self._curve(p, red)) for p, (when, red) in marked))
+
+    def _curves(self) -> dict[tuple[Queue, Trend], Red]:
+        """Return what each mode marks. Detours cannot be isolated, so they keep plain ECN."""
+        settings, depth = self.fabric.spec.congestion, self._marking_bytes
+        detour = {(Queue.DETOUR, Trend.NONE): settings.ecn}
+        both = Queue.CONGESTING, Queue.DATA
+        at_a_root = Red(low=depth, high=depth, chance=1, gap=round(self._at_least(_MARK_GAP_NS)))
+        not_draining = product([Queue.CONGESTING], (Trend.HOLDING, Trend.SURGING))
+        return {
+            "ecn": {**detour, (Queue.DATA, Trend.NONE): settings.ecn},
+            "uncoordinated": detour | dict.fromkeys(product(both, Trend), settings.ecn),
+            "ici": detour | dict.fromkeys(not_draining, at_a_root),
+        }.get(settings.mode, {})
+
+    @property
+    def _slows_senders(self) -> bool:
+        return self.fabric.spec.congestion.mode == "ici"
+
+    @property
+    def _marking_bytes(self) -> int:
+        if (given := self.fabric.spec.congestion.isolation.marking_depth) is not None:
+            return given
+        product_bytes = bandwidth_delay_bytes(self.fabric)
+        return min(_MARKING_DEPTH * product_bytes, self.profile.buffer_bytes // 4)
 
     def _curve(self, port: Port, curve: Red) -> Curve:
         scale = port.link.rate_bps / (curve.per_rate or port.link.rate_bps)
@@ -164,46 +206,76 @@ class _Planner:
         return Curve(low, high, slope, spaced, self._ticks(curve.gap or 0))
 
     def _isolation(self, switch: Switch) -> Isolation:
-        settings = self.fabric.spec.congestion.isolation
-        roots = self.fabric.spec.congestion.roots
-        window_ns = roots.window or self._default_ns(_WINDOW_BYTES)
-        period = self._ticks(settings.notice_period or self._default_ns(_NOTICE_PERIOD_BYTES))
-        hold = self._ticks(settings.hold or self._default_ns(_HOLD_BYTES))
-        half_life = self._ticks(settings.half_life or self._default_ns(_HALF_LIFE_BYTES))
-        # PFC lets one ingress port hold about a twelfth of the buffer. Isolation must come first.
-        before_pfc = self.profile.buffer_bytes // 16
-        patience = min(settings.patient_depth, before_pfc) if self.profile.has_pfc else 0
-
-        ladder_ids: dict[int, int] = {}  # by the scale of their depths
-        ports = []
-        for port in switch.ports:
-            # A faster port drains a longer queue in the same time.
-            scale = max(1, round(math.sqrt(port.link.rate_bps / self.host_bps)))
-            bytes_per_ns = port.link.rate_bps / 8e9
-            two_frames_ns = 2 * self.fabric.mtu_of(port.link) / bytes_per_ns
-            watch = QueueWatch(
-                ladder_id=ladder_ids.setdefault(scale, len(ladder_ids)),
-                busy=self._depth(settings.bars[0].depth * scale),
-                filling=self._depth(min(settings.upstream_depth, before_pfc)),
-                crowded=self._depth(settings.crowded_depth * scale),
-                patience=self._depth(patience),
-                step=self._depth(roots.tolerance * window_ns * bytes_per_ns),
-                leap=self._depth(roots.surge * window_ns * bytes_per_ns),
-                window_time=self._ticks(window_ns),
-                notice_period=period,
-                hold_time=hold,
-                pause_gap_time=self._ticks(two_frames_ns) if self.profile.has_pfc else 0,
-            )
-            ports.append((port.number, watch))
-        ladders = tuple(
-            tuple((self._depth(bar.depth * scale), bar.recent) for bar in settings.bars)
-            for scale in ladder_ids
+        # A faster port drains a longer queue in the same time.
+        scales = {
+            port.number: max(1, round(math.sqrt(port.link.rate_bps / self.host_bps)))
+            for port in switch.ports
+        }
+        distinct = list(dict.fromkeys(scales.values()))
+        bars = self.fabric.spec.congestion.isolation.bars
+        return Isolation(
+            tuple(tuple((self._depth(b.depth * k), b.recent) for b in bars) for k in distinct),
+            tuple(
+                (port.number, self._watch(port, scale, distinct.index(scale)))
+                for port, scale in zip(switch.ports, scales.values(), strict=True)
+            ),
+            self._ingress(),
         )
-        epoch_log2, bar_time = round(math.log2(half_life)), period * 3 // 2 + 1
-        return Isolation(ladders, tuple(ports), epoch_log2, hold, bar_time)
+
+    def _watch(self, port: Port, scale: int, ladder_id: int) -> QueueWatch:
+        settings = self.fabric.spec.congestion.isolation
+        period_ns, bytes_per_ns = self._default_ns(_NOTICE_PERIOD_BYTES), port.link.rate_bps / 8e9
+        # PFC lets one ingress port hold about a twelfth of the buffer. Isolation must come first.
+        long = self._depth(min(settings.upstream_depth, self.profile.buffer_bytes // 16))
+        # A few senders can flood a host's port, and windows alone then serve them best. Only a wide
+        # incast floods a port between switches.
+        if not self._slows_senders:
+            flooded = surge = MAX_DEPTH
+        elif port.endpoint:
+            flooded, surge = MAX_DEPTH, self._depth(self._marking_bytes)
+        else:
+            flooded, surge = self._depth(settings.bars[-1].depth * scale / 2), long
+        two_frames_ns = 2 * self.fabric.mtu_of(port.link) / bytes_per_ns
+        return QueueWatch(
+            ladder_id=ladder_id,
+            busy=self._depth(settings.bars[0].depth * scale),
+            flooded=flooded,
+            long=long,
+            surge=surge,
+            step=self._depth(_DRAINING * period_ns * bytes_per_ns),
+            leap=self._depth(_SURGING * period_ns * bytes_per_ns),
+            notice_period=self._ticks(period_ns),
+            memory_time=self._ticks(self._default_ns(_MEMORY_BYTES)),
+            pause_gap_time=self._ticks(two_frames_ns) if self.profile.has_pfc else 0,
+        )
+
+    def _ingress(self) -> IngressSettings:
+        settings = self.fabric.spec.congestion.isolation
+        half_life = self._power_of_two(settings.half_life or self._default_ns(_HALF_LIFE_BYTES))
+        bar_slot_period = self._power_of_two(self._at_least(_BAR_SLOT_PERIOD_NS))
+        # Ingress hears of progress up to three notices late, which adds to the backlog it sees.
+        backlog = _FLOW_BACKLOG * bandwidth_delay_bytes(self.fabric) + 3 * _NOTICE_PERIOD_BYTES
+        most_backlog = settings.flow_backlog or min(round(backlog), _NO_LIMIT)
+        return IngressSettings(
+            epoch_log2=half_life.bit_length() - 1,
+            hold_time=self._ticks(settings.hold or self._default_ns(_HOLD_BYTES)),
+            memory_time=self._ticks(self._default_ns(_MEMORY_BYTES)),
+            bar_time=self._ticks(self._default_ns(_NOTICE_PERIOD_BYTES)) * 3 // 2 + 1,
+            first_bar=settings.bars[0].recent,
+            slot_mask=bar_slot_period - bar_slot_period // _BAR_SLOTS_IN_A_PERIOD,
+            request_slot=self._power_of_two(self._at_least(_REQUEST_SLOT_NS)),
+            long_request_slot=self._power_of_two(self._at_least(_LONG_REQUEST_SLOT_NS)),
+            most_backlog=most_backlog if self._slows_senders else _NO_LIMIT,
+        )
 
     def _default_ns(self, size_bytes: int) -> float:
         return min(size_bytes * 8e9 / self.host_bps, MAX_HOLD_NS)
+
+    def _at_least(self, time_ns: int) -> float:
+        return min(time_ns * max(1, _FULL_DEPTH_BPS / self.host_bps), MAX_HOLD_NS)
+
+    def _power_of_two(self, time_ns: float) -> int:
+        return 1 << round(math.log2(self._ticks(time_ns)))
 
     def _ticks(self, time_ns: float) -> int:
         return math.ceil(min(time_ns, MAX_HOLD_NS) / self.profile.tick_ns)

@@ -4,25 +4,27 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from treadle_controller.entries import CloneSession, Entry, Match, Replica, entry
+from treadle_controller.entries import CloneSession, Entry, Masked, Match, Replica, default, entry
 from treadle_controller.mechanisms.congestion import (
     MAX_DEPTH,
     Curve,
+    IngressSettings,
     Isolation,
     Marking,
     QueueWatch,
 )
-from treadle_controller.tofino.chip import Chip, minus, period_mask, ticks
+from treadle_controller.tofino.chip import TICK_NS, Chip, minus, period_mask, ticks
 from treadle_controller.tofino.ternary import blocks, masked, row
 from treadle_core.profiles import Feature
 from treadle_core.wire.base import Queue
-from treadle_core.wire.congestion import SESSION_NOTICES, Trend
+from treadle_core.wire.congestion import SESSION_NOTICES, IsolationFlag, IsolationKind, Trend
 
 _DEPTH_BITS = MAX_DEPTH.bit_length()
 _LEAST_STEPS = 16
-_NOTICE_BYTES = 64
+_NOTICE_BYTES = 68  # the mirror header, the packet through its base transport header, and an FCS
 _FOREVER_TICKS = 1 << 30
-_SHORT_BACKLOG, _LONG_BACKLOG = 1, 2
+_LARGEST_WORD = 2**32 - 1
+_SAME_SLOT, _NEW_SLOT, _NEW_AND_LONG_SLOT = 0, 1, 3
 
 
 def marking(wanted: Marking, chip: Chip) -> Iterator[Entry]:
@@ -56,13 +58,14 @@ def _steps(curve_id: int, curve: Curve) -> tuple[Entry, ...]:
 
 
 def isolation(wanted: Isolation, chip: Chip) -> Iterator[Entry]:
-    """Return egress's thresholds and ports, and then ingress's times."""
+    """Return egress's thresholds and ports, and then ingress's."""
     if Feature.ICI not in chip.profile.features:
         return
     yield CloneSession(SESSION_NOTICES, Replica(chip.home), _NOTICE_BYTES)
     ladders = {watch: n for n, watch in enumerate(dict.fromkeys(w for _, w in wanted.ports), 1)}
     for watch, ladder in ladders.items():
-        yield from _bars(ladder, watch, wanted.ladders[watch.ladder_id])
+        yield from _data_depths(ladder, watch, wanted.ladders[watch.ladder_id])
+        yield from _congesting_depths(ladder, watch)
     for watch, ladder in ladders.items():
         yield from _trends(ladder, watch)
     for port, watch in wanted.ports:
@@ -71,29 +74,59 @@ def isolation(wanted: Isolation, chip: Chip) -> Iterator[Entry]:
             {"port": port},
             "watch_queues",
             ladder_id=ladders[watch],
-            minus_leap=minus(watch.leap),
-            minus_window=minus(ticks(watch.window_time)),
-            stall_time=ticks(2 * watch.window_time),
-            minus_period=minus(ticks(watch.notice_period)),
             period_mask=period_mask(ticks(watch.notice_period)),
-            hold_time=ticks(watch.hold_time),
-            minus_hold=minus(ticks(watch.hold_time)),
+            memory_time=ticks(watch.memory_time),
             minus_pause_gap=minus(ticks(watch.pause_gap_time)),
             minus_unpaused=minus(_longest_unpaused_wait(watch, chip)),
         )
-    half_life, hold = ticks(1 << wanted.epoch_log2), ticks(wanted.hold_time)
-    for is_message in (0, 1):
-        yield entry(
+    yield from _first_bar(wanted.ingress)
+    yield from _requests(wanted.ingress)
+    yield from _times(wanted.ingress)
+    if {Feature.MULTICAST, Feature.AGGREGATION} & chip.profile.features:
+        yield default("bulk_queue", "yield_to_data")
+
+
+def _times(settings: IngressSettings) -> Iterator[Entry]:
+    half_life, hold = ticks(1 << settings.epoch_log2), ticks(settings.hold_time)
+    memory = ticks(settings.memory_time)
+    lives: list[tuple[dict[str, Match], int]] = [
+        ({"is_message": 0}, 0),
+        ({"is_message": 1}, memory),
+        ({"is_message": 1, "kind": Masked(IsolationKind.LOAD, 0xFF)}, ticks(settings.bar_time)),
+    ]
+    for priority, (key, life) in enumerate(lives, 1):
+        yield row(
             "isolation",
-            {"is_message": is_message},
+            key,
             "isolate",
+            priority,
             window_mask=2 * half_life - 1,
             half_window=half_life,
-            bar_time=ticks(wanted.bar_time) * is_message,
+            life=life,
             hold_time=hold,
-            horizon_time=2 * hold,
-            minus_period=minus(hold // 2),
+            horizon_time=2 * max(hold, memory),
         )
+
+
+def _first_bar(settings: IngressSettings) -> Iterator[Entry]:
+    in_slot = Masked(0, settings.slot_mask // TICK_NS)
+    for block in blocks(settings.first_bar, _LARGEST_WORD):
+        key = {"recent_bytes": masked(block, 32)}
+        yield row("first_bar", key, "reach_first_bar", in_slot=0)
+        yield row("first_bar", key | {"time": in_slot}, "reach_first_bar", 2, in_slot=1)
+
+
+def _requests(settings: IngressSettings) -> Iterator[Entry]:
+    for block in blocks(settings.most_backlog, _LARGEST_WORD):
+        yield row("excess_backlogs", {"bytes": masked(block, 32)}, "exceed_backlog")
+    changes_below = (
+        (_LARGEST_WORD + 1, _NEW_AND_LONG_SLOT),
+        (ticks(settings.long_request_slot), _NEW_SLOT),
+        (ticks(settings.request_slot), _SAME_SLOT),
+    )
+    for priority, (end, slot) in enumerate(changes_below, 1):
+        key = {"change": masked(range(end), 32)}
+        yield row("request_slots", key, "set_slot", priority, found=slot)
 
 
 def _longest_unpaused_wait(watch: QueueWatch, chip: Chip) -> int:
@@ -103,37 +136,51 @@ def _longest_unpaused_wait(watch: QueueWatch, chip: Chip) -> int:
     return ticks(watch.pause_gap_time + chip.profile.hop_latency_ns)
 
 
-def _bars(ladder: int, port: QueueWatch, bars: Sequence[tuple[int, int]]) -> Iterator[Entry]:
-    edges = {0, port.busy, port.filling, port.patience, *(depth for depth, _ in bars)}
-    for low, end in pairwise([*sorted(edges), MAX_DEPTH + 1]):
-        recent_bytes = next((recent for depth, recent in reversed(bars) if depth <= low), 0)
-        for block in blocks(low, end - 1):
-            yield row(
-                "isolation_bars",
-                {"ladder": ladder, "depth": masked(block, _DEPTH_BITS)},
-                "set_bar",
-                recent_bytes=recent_bytes,
-                busy=int(low >= port.busy),
-                patient=int(low < port.patience),
-                filling=int(low >= port.filling),
-            )
+def _depth_rows(
+    ladder: int, queue: Queue, low: int, end: int, action: str, **params: int
+) -> Iterator[Entry]:
+    for block in blocks(low, end - 1):
+        key: dict[str, Match] = {"ladder": ladder, "queue": queue}
+        yield row("queue_depths", key | {"depth": masked(block, _DEPTH_BITS)}, action, **params)
+
+
+def _data_depths(ladder: int, port: QueueWatch, bars: Sequence[tuple[int, int]]) -> Iterator[Entry]:
+    edges = {port.flooded, *(depth for depth, _ in bars), MAX_DEPTH + 1}
+    for low, end in pairwise(sorted(edge for edge in edges if edge >= port.busy)):
+        recent_bytes = next(recent for depth, recent in reversed(bars) if depth <= low)
+        flags = IsolationFlag.HAS_BACKLOG | IsolationFlag.IS_SURGING * (low >= port.flooded)
+        yield from _depth_rows(
+            ladder, Queue.DATA, low, end, "set_bar", recent_bytes=recent_bytes, flags=int(flags)
+        )
+
+
+def _congesting_depths(ladder: int, port: QueueWatch) -> Iterator[Entry]:
+    least_depths = {
+        IsolationFlag.IS_MOVING | IsolationFlag.IS_DRAINING: 0,
+        IsolationFlag.HAS_BACKLOG: 1,
+        IsolationFlag.IS_LONG: port.long,
+        IsolationFlag.IS_SURGING: port.surge,
+    }
+    for low, end in pairwise(sorted({*least_depths.values(), MAX_DEPTH + 1})):
+        flags = sum(flag for flag, depth in least_depths.items() if low >= depth)
+        period = ticks(port.notice_period) * (1 if low else 2)  # an empty queue has little to say
+        yield from _depth_rows(
+            ladder,
+            Queue.CONGESTING,
+            low,
+            end,
+            "allow_flags",
+            flags=flags,
+            minus_period=minus(period),
+        )
 
 
 def _trends(ladder: int, port: QueueWatch) -> Iterator[Entry]:
-    """A reading is the congesting queue's growth, or for the data queue that queue's depth."""
-
-    def rows(queue: int, low: int, high: int, action: str, **params: int) -> Iterator[Entry]:
-        for block in blocks(low + (1 << 32), high + (1 << 32)):  # as two's complement
-            key: dict[str, Match] = {"ladder": ladder, "queue": queue, "reading": masked(block, 32)}
-            yield row("queue_trends", key, action, **params)
-
-    step, leap = port.step, port.leap
     for trend, low, high in (
-        (Trend.DRAINING, -MAX_DEPTH - 1, -step - 1),
-        (Trend.STANDING, -step, min(step, leap)),
-        (Trend.GROWING, step + 1, leap),
-        (Trend.SURGING, leap + 1, MAX_DEPTH),
+        (Trend.DRAINING, -MAX_DEPTH - 1, -port.step - 1),
+        (Trend.HOLDING, -port.step, port.leap),
+        (Trend.SURGING, port.leap + 1, MAX_DEPTH),
     ):
-        yield from rows(Queue.CONGESTING, low, high, "set_trend", found=trend)
-    yield from rows(Queue.DATA, 1, port.crowded - 1, "set_backlog", found=_SHORT_BACKLOG)
-    yield from rows(Queue.DATA, port.crowded, MAX_DEPTH, "set_backlog", found=_LONG_BACKLOG)
+        for block in blocks(low + (1 << 32), high + (1 << 32)):  # as two's complement
+            key: dict[str, Match] = {"ladder": ladder, "growth": masked(block, 32)}
+            yield row("queue_trends", key, "set_trend", found=trend)

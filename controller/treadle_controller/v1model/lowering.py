@@ -177,8 +177,7 @@ def _isolation(isolation: congestion.Isolation) -> Iterator[Entry]:
             yield entry("isolation_bars", key, "set_bar", priority, recent_bytes=recent_bytes)
     for port, watch in isolation.ports:
         yield entry("watched_ports", {"port": port}, "watch_queues", **watch._asdict())
-    times = {key: getattr(isolation, key) for key in ("epoch_log2", "hold_time", "bar_time")}
-    yield default("isolation", "isolate", **times)
+    yield default("isolation", "isolate", **isolation.ingress._asdict())
 
 
 def _trimming(trimming: spraying.Trimming) -> Iterator[Entry]:

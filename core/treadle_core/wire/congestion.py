@@ -1,6 +1,6 @@
 """Congestion isolation's messages, and the DSCP and ECN values of RoCE traffic."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 from treadle_core.wire.layout import Layout
 
@@ -25,6 +25,18 @@ class IsolationKind(IntEnum):
     LOAD = 1
     PROGRESS = 2
     ISOLATE = 3
+    SLOW_SENDER = 4
+
+
+class IsolationFlag(IntFlag):
+    """The bits of a message's `flags`."""
+
+    HAS_BACKLOG = 0x01
+    IS_LONG = 0x02
+    IS_MOVING = 0x04
+    IS_DRAINING = 0x08
+    IS_SURGING = 0x10
+    SLOWS_SENDER = 0x20
 
 
 class Trend(IntEnum):
@@ -32,9 +44,8 @@ class Trend(IntEnum):
 
     NONE = 0
     DRAINING = 1
-    STANDING = 2
-    GROWING = 3
-    SURGING = 4
+    HOLDING = 2
+    SURGING = 3
 
 
-ISOLATION = Layout("isolation_h", kind=8, reserved=7, filling=1, port=16, value=32)
+ISOLATION = Layout("isolation_h", kind=8, flags=8, port=16, value=32)

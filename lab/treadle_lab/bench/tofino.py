@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
 
 from treadle_core.profiles import (
     EMBEDDED,
@@ -13,19 +12,13 @@ from treadle_core.profiles import (
     Profile,
     profile_named,
 )
-from treadle_lab.bench import Result, at_least, combined, ici
+from treadle_lab.bench import Result, at_least, combined
 from treadle_lab.bench.allreduce import virtual
 from treadle_lab.bench.allreduce.sweep import Sweep
-from treadle_lab.bench.congestion_runs import PAPER, Estimate, require_scipy
 from treadle_lab.bench.multicast import faults
 from treadle_lab.bench.switch import memory
-from treadle_lab.sim.sweep import on_every_core
 
 _SECONDS, _TURNS = 0.2, 5
-_SEEDS = range(1, 6)
-_INCAST = ici.FAN_INS[1]
-_SETUPS = (*(each for each in ici.BASELINES if each.parameters is PAPER), ici.ICI)
-_METRICS = ici.FALSE_MARKS, ici.SHORT_P99, ici.THROUGHPUT, ici.MEAN_FLOW, ici.REORDERED, ici.LOST
 
 
 def speed() -> Result:
@@ -59,21 +52,6 @@ def multicast() -> Result:
     return _beside_v1model(partial(faults.run, 1), "tofino2-multicast")
 
 
-def congestion() -> Result:
-    """Run the 32-to-1 incast with ICI and with its baselines."""
-    require_scipy()
-    runs = list(product((VIRTUAL, profile_named("tofino2-routing")), _SETUPS, _SEEDS))
-    measured = on_every_core(lambda run: ici.measure(_INCAST, run[1], run[2], run[0]), runs)
-    samples: dict[tuple[str, str], list[dict[str, float]]] = {}
-    for (profile, setup, _), metrics in zip(runs, measured, strict=True):
-        samples.setdefault((_title(profile), str(setup)), []).append(metrics)
-    rows = [
-        {"switch": switch, "mode": mode, **{m: Estimate.of(s[m] for s in seeds) for m in _METRICS}}
-        for (switch, mode), seeds in samples.items()
-    ]
-    return Result([], {f"{_INCAST.name}, with times in us": rows})
-
-
 def _beside_v1model(run: Callable[[Profile], Result], *names: str) -> Result:
     profiles = VIRTUAL, *map(profile_named, names)
     return combined(_titled(_title(each), run(each)) for each in profiles)
@@ -91,4 +69,4 @@ def _titled(title: str, result: Result) -> Result:
     )
 
 
-PARTS = {"speed": speed, "allreduce": all_reduce, "multicast": multicast, "ici": congestion}
+PARTS = {"speed": speed, "allreduce": all_reduce, "multicast": multicast}

@@ -43,10 +43,11 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
     multicast_lookups_t lookups;
     member_words_t      words;
     child_set_t         dead;
+    grounds_t           grounds;
     isolation_times_t   times;
     Task    task;
     bit<32> length;
-    bit<8>  asks_upstream;
+    bit<32> backlog;
     bit<8>  reports_drop;
     bit<1>  has_stack;
 
@@ -94,12 +95,14 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
             RecentBytes.apply(hdr, meta, times, length);
             dead_children.apply(hdr, meta, dead);
             repair.apply(hdr, meta);
-            Isolation.apply(hdr, meta, task, times, asks_upstream);
+            Isolation.apply(hdr, meta, task, times, length, grounds.flags, backlog);
+            Grounds.apply(hdr, task, times, backlog, grounds);
             TelemetryIngress.apply(hdr, meta, has_stack);
         }
+        BulkQueue.apply(hdr);
         Drop.apply(hdr, meta, parsed, deparse);
         DropTrigger.apply(hdr, meta, traffic, reports_drop);
-        IngressClone.apply(meta, deparse, asks_upstream, reports_drop, has_stack);
+        IngressClone.apply(hdr, meta, deparse, grounds, reports_drop, has_stack);
         Dispatch.apply(hdr, meta, deparse, traffic);
     }
 }
@@ -109,7 +112,6 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
                       in egress_intrinsic_metadata_from_parser_t parsed,
                       inout egress_intrinsic_metadata_for_deparser_t deparse,
                       inout egress_intrinsic_metadata_for_output_port_t output) {
-    bit<8> marked_as;
     bit<8> is_sample;
 
     apply {
@@ -127,10 +129,10 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
         } else if (hdr.report.isValid()) {
             Reports.apply(hdr, meta, departure);
         } else {
-            marked_as = meta.bridge.queue;
             if (meta.multicast.isValid()) {
                 MulticastAddress.apply(hdr, meta, departure);
-                marked_as = IN_DETOUR;  // multicast is never isolated, so it too has plain ECN
+            } else {
+                Cnps.apply(hdr, meta);
             }
             if (hdr.bier.feedback.isValid()) {
                 MulticastFeedback.apply(hdr.bier, meta);
@@ -140,7 +142,7 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
                 }
                 if (meta.drop_reason == DropReason.NONE) {
                     TelemetryEgress.apply(hdr, meta, departure, parsed);
-                    CongestionEgress.apply(hdr, meta, departure, marked_as);
+                    CongestionEgress.apply(hdr, meta, departure);
                     QueueSampler.apply(meta, departure, is_sample);
                     EgressClone.apply(meta, deparse, is_sample);
                     if (meta.marked == 1 && hdr.bier.transport.isValid()) {

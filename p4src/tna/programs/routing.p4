@@ -23,10 +23,11 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
                        inout ingress_intrinsic_metadata_for_deparser_t deparse,
                        inout ingress_intrinsic_metadata_for_tm_t traffic) {
     Hash<bit<32>>(HashAlgorithm_t.IDENTITY) widen;
+    grounds_t         grounds;
     isolation_times_t times;
     Task    task;
     bit<32> length;
-    bit<8>  asks_upstream;
+    bit<32> backlog;
     bit<8>  reports_drop;
     bit<1>  has_stack;
 
@@ -70,11 +71,12 @@ control TreadleIngress(inout ingress_headers_t hdr, inout ingress_metadata_t met
         }
         RecentBytes.apply(hdr, meta, times, length);
         Repair.apply(hdr, meta);
-        Isolation.apply(hdr, meta, task, times, asks_upstream);
+        Isolation.apply(hdr, meta, task, times, length, grounds.flags, backlog);
+        Grounds.apply(hdr, task, times, backlog, grounds);
         TelemetryIngress.apply(hdr, meta, has_stack);
         Drop.apply(hdr, meta, parsed, deparse);
         DropTrigger.apply(hdr, meta, traffic, reports_drop);
-        IngressClone.apply(meta, deparse, asks_upstream, reports_drop, has_stack);
+        IngressClone.apply(hdr, meta, deparse, grounds, reports_drop, has_stack);
         Dispatch.apply(hdr, meta, deparse, traffic);
     }
 }
@@ -103,9 +105,10 @@ control TreadleEgress(inout egress_headers_t hdr, inout egress_metadata_t meta,
         } else if (hdr.report.isValid()) {
             Reports.apply(hdr, meta, departure);
         } else {
+            Cnps.apply(hdr, meta);
             LivenessEgress.apply(hdr, meta, departure);
             TelemetryEgress.apply(hdr, meta, departure, parsed);
-            CongestionEgress.apply(hdr, meta, departure, meta.bridge.queue);
+            CongestionEgress.apply(hdr, meta, departure);
             QueueSampler.apply(meta, departure, is_sample);
             EgressClone.apply(meta, deparse, is_sample);
         }

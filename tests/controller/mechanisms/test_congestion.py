@@ -18,18 +18,20 @@ from treadle_controller.state import State
 from treadle_core.profiles import PROFILES, VIRTUAL
 from treadle_core.program import treadle_program
 from treadle_core.wire import congestion as wire
-from treadle_core.wire.base import ETHERNET, FABRIC_MAC, Queue
+from treadle_core.wire.base import ETHERNET, FABRIC_MAC, ISOLATED_MAC, Queue
 from treadle_switch import Options, Switch
 
 HOST_PORT, OTHER_HOST_PORT, SPINE_PORT, OTHER_SPINE_PORT = 1, 2, 3, 4
 FRAME_BYTES = 1000
 FRAME_NS = 80  # at 100 Gb/s
-HOLD_NS = 100_000
+HOLD_NS = 800_000
+MEMORY_NS = 100_000
 HEAVY, LIGHT = 1, 2
-TO_THE_FABRIC = ETHERNET.pack(destination=FABRIC_MAC, ether_type=0x0800)
+OPCODE_CNP = 0x81
 ALWAYS = {"low": 0, "high": 0, "chance": 1}
-AT_ANY_ROOT = {"growing": ALWAYS, "standing": ALWAYS, "window": "4us"}
-ASKS_EARLY = {"upstream_depth": "100 kB"}
+AT_ANY_ROOT = {"marking_depth": 0}
+ASKS_EARLY = {"upstream_depth": "100 kB", "flow_backlog": "1 GB"}
+SLOT_NS = 2048
 
 
 class Packet(NamedTuple):
@@ -42,8 +44,10 @@ class Packet(NamedTuple):
 class Leaf:
     """leaf1 of the default fabric. Only the port to its first host is shaped."""
 
-    def __init__(self, start_ns=10**6, queue_priorities=VIRTUAL.queue_priorities, **congestion):
-        self.fabric = build_fabric(leaf_spine(congestion=congestion))
+    def __init__(
+        self, start_ns=10**6, rate="100G", queue_priorities=VIRTUAL.queue_priorities, **congestion
+    ):
+        self.fabric = build_fabric(leaf_spine(link={"rate": rate}, congestion=congestion))
         self.switch = Switch(
             Options(
                 cpu_port=VIRTUAL.cpu_port,
@@ -62,7 +66,7 @@ class Leaf:
         self.switch.write(to_protobuf(reconcile(Schema(program.p4info), [], entries)))
         self.now_ns = start_ns
         self.numbers = Counter()
-        self.packets, self.requests = [], []
+        self.packets, self.requests, self.cnps = [], [], []
 
     def send(self, flow, *, to="h1", port=SPINE_PORT, size=FRAME_BYTES, **fields):
         frame = headers(flow, int(self.fabric.endpoints[to].ip), size, **fields)
@@ -109,6 +113,8 @@ class Leaf:
         for port, frame in sent:
             if int.from_bytes(frame[12:14]) == wire.ETHERTYPE_ISOLATION:
                 self.requests.append((port, frame))
+            elif frame[15] >> 2 == wire.DSCP_FEEDBACK and frame[42] == OPCODE_CNP:
+                self.cnps.append(port)
             else:
                 flow, number = struct.unpack_from("!II", frame, 42)
                 self.packets.append(Packet(port, flow, number, frame[15] & 3 == 3))
@@ -125,20 +131,24 @@ class Leaf:
 
 
 @cache
-def headers(flow, destination, size, dscp=0, ecn=2):
+def headers(flow, destination, size, dscp=0, ecn=2, udp_port=0, came_isolated=False):
     # Consecutive addresses would spread over a CRC's cells too evenly.
     source = int.from_bytes(hashlib.sha256(b"%d" % flow).digest()[:4])
     ip = struct.pack("!BBHIBB", 0x45, dscp << 2 | ecn, size - 14, 0, 64, 17)
     addresses = struct.pack("!II", source, destination)
     checksum = -sum(struct.unpack("!9H", ip + addresses)) % 0xFFFF
-    return TO_THE_FABRIC + ip + checksum.to_bytes(2) + addresses + bytes(8)
+    udp = struct.pack("!HHHH", 0, udp_port, size - 34, 0)
+    sender = ISOLATED_MAC if came_isolated else 0
+    ethernet = ETHERNET.pack(destination=FABRIC_MAC, source=sender, ether_type=0x0800)
+    return ethernet + ip + checksum.to_bytes(2) + addresses + udp
 
 
-def request_for(flow):
+@cache
+def request_for(flow, udp_port=0):
     """Return the isolation message that a congested leaf sends upstream about a flow."""
     leaf = Leaf(isolation=ASKS_EARLY)
     for _ in range(400):
-        leaf.send(flow), leaf.send(flow), leaf.wait(FRAME_NS)
+        leaf.send(flow, udp_port=udp_port), leaf.send(flow, udp_port=udp_port), leaf.wait(FRAME_NS)
     return leaf.requests[0][1]
 
 
@@ -153,7 +163,7 @@ def request_for(flow):
     ],
 )
 def test_the_mode_decides_who_is_isolated_and_who_is_marked(mode, heavy_queue, marked):
-    leaf = Leaf(mode=mode, ecn=ALWAYS, roots=AT_ANY_ROOT)
+    leaf = Leaf(mode=mode, ecn=ALWAYS, isolation=AT_ANY_ROOT)
     leaf.overload(1000)
     assert (leaf.join(HEAVY), leaf.join(LIGHT)) == (heavy_queue, Queue.DATA)
     assert leaf.marked_flows() == marked
@@ -197,7 +207,7 @@ def test_a_flow_is_released_only_after_its_isolated_packets_have_left():
     leaf = Leaf()
     leaf.overload(500)
     leaf.hold()
-    leaf.wait(50 * HOLD_NS)
+    leaf.wait(10 * HOLD_NS)
     assert leaf.join(HEAVY) is Queue.CONGESTING
     leaf.release()
     leaf.wait(2 * HOLD_NS)
@@ -221,27 +231,31 @@ def test_order_survives_bursts_pauses_and_the_clock_wrapping(start_ns):
                 queues[flow] = queue
             leaf.wait(gap_ns)
         leaf.release()
-        leaf.wait(chance.choice([0, 5000, HOLD_NS]))
+        leaf.wait(chance.choice([0, 5000, 2 * HOLD_NS]))
     leaf.wait(10**7)
     assert min(moves[Queue.DATA, Queue.CONGESTING], moves[Queue.CONGESTING, Queue.DATA]) >= 5
     assert (leaf.reordered(), len(leaf.packets)) == (0, leaf.numbers.total())
 
 
-def test_isolating_a_flow_reorders_it_unless_the_scheduler_keeps_the_two_queues_in_order():
+def test_isolating_a_flow_reorders_it_unless_the_data_queue_has_strict_priority():
     plain, ordered = Leaf(queue_priorities=()), Leaf()
     for leaf in (plain, ordered):
         leaf.overload(500)
     assert plain.reordered() > 0 == ordered.reordered()
 
 
-def test_a_busy_data_queue_cannot_starve_the_congesting_queue():
-    leaf = Leaf()
-    leaf.overload(500)
-    leaf.packets.clear()
-    for flow in range(100, 1100):
-        leaf.send(flow), leaf.wait(FRAME_NS)
-    share = sum(packet.flow == HEAVY for packet in leaf.packets) / len(leaf.packets)
-    assert share == pytest.approx(1 / 5, abs=0.03)
+@pytest.mark.parametrize(("idle_ns", "longest_wait_ns"), [(10_000, 50_000), (5_000_000, 1_100_000)])
+def test_one_flow_at_the_ports_rate_cannot_starve_the_congesting_queue(idle_ns, longest_wait_ns):
+    leaf, newcomer = Leaf(), 3
+    leaf.overload(200)
+    leaf.wait(16_000 + idle_ns)
+    leaf.send(newcomer), leaf.send(newcomer)
+    assert leaf.join(HEAVY) is Queue.CONGESTING
+    since_ns, leaf.packets = leaf.now_ns, []
+    while not leaf.packets or leaf.packets[-1].flow != HEAVY:
+        leaf.send(newcomer), leaf.wait(FRAME_NS)
+        assert leaf.now_ns - since_ns < longest_wait_ns
+    assert leaf.now_ns - since_ns > 30_000
 
 
 def test_a_filling_queue_asks_the_upstream_switch_but_never_a_host():
@@ -249,10 +263,16 @@ def test_a_filling_queue_asks_the_upstream_switch_but_never_a_host():
     from_spine.overload(2000)
     from_host.overload(2000, port=OTHER_HOST_PORT)
     assert not from_host.requests
-    assert 2 <= len(from_spine.requests) <= 2000 * FRAME_NS / (HOLD_NS / 2) + 1
+    assert 2 <= len(from_spine.requests) <= 2000 * FRAME_NS / SLOT_NS + 1
     assert {(port, len(frame)) for port, frame in from_spine.requests} == {
         (SPINE_PORT, wire.ISOLATION_MESSAGE_BYTES)
     }
+
+
+def test_a_switch_stops_asking_once_the_flow_comes_isolated():
+    leaf = Leaf(isolation=ASKS_EARLY)
+    leaf.overload(2000, came_isolated=True)
+    assert not leaf.requests
 
 
 def test_a_request_from_a_switch_isolates_that_flow_for_a_while():
@@ -277,39 +297,36 @@ def test_a_host_cannot_isolate_a_flow_and_a_neighbour_cannot_move_a_threshold():
 
 def test_a_queue_that_is_long_because_it_was_paused_marks_nothing():
     def marks(pause_ns):
-        leaf = Leaf(roots=AT_ANY_ROOT)
-        leaf.overload(500)
+        leaf = Leaf(isolation=AT_ANY_ROOT)
+        leaf.overload(1500)
         leaf.hold(), leaf.wait(pause_ns), leaf.release()
         leaf.packets.clear()
-        leaf.overload(500)
+        leaf.overload(1000)
         return sum(packet.marked for packet in leaf.packets)
 
-    assert marks(pause_ns=0) > 400
-    assert marks(pause_ns=3000) == 0
+    assert (marks(pause_ns=0), marks(pause_ns=3000)) == (1, 0)
 
 
 def test_a_queue_that_is_draining_stops_marking():
-    leaf = Leaf(roots=AT_ANY_ROOT)
-    leaf.overload(1000)
+    leaf = Leaf(isolation=AT_ANY_ROOT)
+    leaf.overload(5000)
     leaf.wait(10_000)
     leaf.packets.clear()
     leaf.wait(10**6)
-    assert len(leaf.packets) > 500
+    assert len(leaf.packets) > 4000
     assert not leaf.marked_flows()
 
 
-def test_an_incast_is_marked_at_once_and_two_flows_that_collide_seldom():
-    def marks(senders, frame_times):
-        leaf = Leaf()
-        for _ in range(frame_times):
-            for flow in range(10, 10 + senders):
-                leaf.send(flow)
-            leaf.wait(FRAME_NS)
-        return Counter(packet.flow for packet in leaf.packets if packet.marked)
-
-    assert min(marks(senders=8, frame_times=500)[flow] for flow in range(10, 18)) > 10
-    assert not marks(senders=2, frame_times=250)
-    assert marks(senders=2, frame_times=2000) == {10: 1, 11: 1}
+def test_a_root_marks_beyond_sixteen_round_trips_of_queue_and_each_flow_once_in_150_us():
+    leaf, flows, first_depth = Leaf(), range(10, 14), None
+    for _ in range(5000):  # 400 us, in which the queue grows by 3 frames a turn and then stands
+        for flow in flows if leaf.numbers[10] < 700 else [flows[leaf.numbers.total() % 4]]:
+            leaf.send(flow)
+        leaf.wait(FRAME_NS)
+        if not first_depth and leaf.packets and leaf.packets[-1].marked:
+            first_depth = leaf.depths()[Queue.CONGESTING] * VIRTUAL.cell_bytes
+    assert first_depth == pytest.approx(16 * 106_000, rel=0.02)
+    assert Counter(p.flow for p in leaf.packets if p.marked) == dict.fromkeys(flows, 3)
 
 
 def test_a_gap_keeps_each_flows_marks_apart():
@@ -318,38 +335,63 @@ def test_a_gap_keeps_each_flows_marks_apart():
     assert sum(packet.marked for packet in leaf.packets if packet.flow == HEAVY) == 10
 
 
-def test_no_flow_joins_a_congesting_queue_that_is_paused():
+def test_a_lone_heavy_flow_passes_a_congesting_queue_that_is_paused():
     leaf, newcomer = Leaf(), 3
     leaf.overload(200)
-    leaf.wait(8_000)
-    assert 0 < leaf.depths()[Queue.CONGESTING] * VIRTUAL.cell_bytes < 300_000
     leaf.note(leaf.switch.hold(HOST_PORT, Queue.CONGESTING, now_ns=leaf.now_ns))
-    leaf.wait(20_000)
-    queues = set()
-    for _ in range(400):
-        leaf.send(newcomer), queues.add(leaf.join(newcomer)), leaf.wait(FRAME_NS)
-    assert queues == {Queue.DATA}
-    assert newcomer in leaf.marked_flows()
+    leaf.wait(2 * MEMORY_NS)
+    leaf.packets.clear()
+    for _ in range(2000):
+        leaf.send(newcomer), leaf.wait(FRAME_NS)
+    assert sum(packet.flow == newcomer for packet in leaf.packets) == 2000
 
 
-def test_beside_a_crowded_congesting_queue_a_heavy_flow_is_first_marked_where_it_is():
-    leaf, newcomer = Leaf(isolation={"crowded_depth": "200 kB", "patient_depth": "300 kB"}), 3
-    leaf.overload(1000)
-    leaf.wait(10_000)
-    queues = []
-    for _ in range(400):
-        leaf.send(newcomer)
-        queues.append(leaf.join(newcomer))
-        leaf.send(LIGHT, size=60), leaf.wait(FRAME_NS)
-        if len(queues) == 200:
-            assert leaf.marked_flows() == {HEAVY, newcomer}
-    assert set(queues[:200]) == {Queue.DATA}
-    assert queues[-1] is Queue.CONGESTING
+FROM_A_HOST = {"port": OTHER_HOST_PORT, "udp_port": wire.UDP_PORT_ROCE}
+
+
+def stuck_flow(frames, mode="ici", **sender):
+    """Return a leaf that has had these frames of an isolated flow, in a paused queue."""
+    leaf = Leaf(mode=mode)
+    leaf.switch.process(SPINE_PORT, request_for(HEAVY, sender["udp_port"]), leaf.now_ns)
+    leaf.hold()
+    for _ in range(frames):
+        leaf.send(HEAVY, **sender), leaf.wait(FRAME_NS)
+    return leaf
+
+
+def test_a_sender_is_slowed_once_a_slot_when_its_backlog_is_well_over_a_window():
+    assert not stuck_flow(300, **FROM_A_HOST).cnps
+    assert stuck_flow(310 + 256, **FROM_A_HOST).cnps == [OTHER_HOST_PORT] * 10
+
+
+@pytest.mark.parametrize(
+    "case", [{"udp_port": 53}, {"mode": "isolation"}, {"mode": "uncoordinated"}], ids=str
+)
+def test_only_ici_makes_cnps_and_only_for_roce(case):
+    assert not stuck_flow(600, **FROM_A_HOST | case).cnps
+
+
+def slowing_request():
+    [(port, request), *_] = stuck_flow(400, udp_port=wire.UDP_PORT_ROCE).requests
+    assert port == SPINE_PORT
+    assert wire.ISOLATION.unpack(request, ETHERNET.size)["flags"] == wire.IsolationFlag.SLOWS_SENDER
+    return request
+
+
+@pytest.mark.parametrize(("silence_ns", "cnps"), [(MEMORY_NS // 2, 1), (2 * MEMORY_NS, 0)])
+def test_a_request_to_slow_a_sender_makes_one_cnp_unless_it_has_stopped(silence_ns, cnps):
+    leaf = Leaf()
+    leaf.switch.process(SPINE_PORT, slowing_request(), leaf.now_ns)
+    leaf.wait(silence_ns)
+    for _ in range(100):
+        leaf.send(HEAVY, **FROM_A_HOST), leaf.wait(FRAME_NS)
+    assert leaf.cnps == [OTHER_HOST_PORT] * cnps
 
 
 def isolate_many(flows):
     """Return a leaf whose port is stuck, with these flows in its congesting queue."""
-    leaf = Leaf(isolation={"bars": [{"depth": 1, "recent": 1}], "notice_period": "1ms"})
+    isolation = {"bars": [{"depth": 1, "recent": 1}], "hold": "100 us"}
+    leaf = Leaf(10**7, rate="400M", isolation=isolation)  # at which a bar lasts for 1.5 ms
     for _ in range(3):
         leaf.send(HEAVY)
     leaf.wait(FRAME_NS)
@@ -377,6 +419,7 @@ def test_an_overfull_table_isolates_too_much_but_loses_and_reorders_nothing():
         leaf.send(flow, size=60), leaf.wait(1000)
     leaf.wait(10**7)
     assert (leaf.reordered(), len(leaf.packets)) == (0, leaf.numbers.total())
+    leaf.send(200_000), leaf.wait(10**7)  # whose leaving tells ingress that the queue is empty
     assert leaf.queue_of(200_000) is Queue.DATA
 
 
@@ -423,3 +466,12 @@ def test_the_plan_fits_its_tables_at_any_rate(profile, rate):
 def test_thresholds_out_of_order_are_refused(congestion, problem):
     with pytest.raises(ValueError, match=problem):
         leaf_spine(congestion=congestion)
+
+
+def test_a_stored_file_with_retired_settings_opens_and_is_told_of_them(caplog):
+    kept = {"mode": "ici", "isolation": {"hold": "1 ms"}}
+    retired = {"crowded_depth": "1 MB", "patient_depth": "2 MB", "notice_period": "4 us"}
+    stored = {**kept, "roots": {"surge": 3}, "isolation": kept["isolation"] | retired}
+    assert leaf_spine(congestion=stored) == leaf_spine(congestion=kept)
+    told = {record.args[0].rpartition(".")[2] for record in caplog.records}
+    assert told == {"roots", *retired}

@@ -20,7 +20,7 @@ from treadle_controller.state import Listener
 from treadle_controller.tofino.multicast import NOTE_ELSEWHERE
 from treadle_controller.tofino.ternary import blocks, split_evenly
 from treadle_core.wire.base import Queue
-from treadle_core.wire.congestion import Trend
+from treadle_core.wire.congestion import IsolationFlag, Trend
 
 
 def test_blocks_are_aligned_and_make_up_exactly_their_range():
@@ -206,32 +206,31 @@ def test_a_ladder_has_the_planned_bars_and_trends():
     port = look_up(rows_of(planned, "watched_ports"), port=1)[1]
     ladder = look_up(rows_of(entries, "watched_ports"), port=1)[1]["ladder_id"]
 
-    def at(depth):
-        return look_up(rows_of(entries, "isolation_bars"), ladder=ladder, depth=depth)[1]
+    def at(queue, depth):
+        return look_up(rows_of(entries, "queue_depths"), ladder=ladder, queue=queue, depth=depth)[1]
 
     for bar in rows_of(planned, "isolation_bars"):
         depth, recent = dict(bar.match)["depth"].low, dict(bar.params)["recent_bytes"]
-        assert at(depth - 1)["recent_bytes"] != at(depth)["recent_bytes"] == recent
-    for flag, edge, below in (
-        ("busy", "busy", 0),
-        ("filling", "filling", 0),
-        ("patient", "patience", 1),
+        below, there = at(Queue.DATA, depth - 1), at(Queue.DATA, depth)
+        assert below.get("recent_bytes") != there["recent_bytes"] == recent
+    for flag, queue, edge in (
+        (IsolationFlag.HAS_BACKLOG, Queue.CONGESTING, 1),
+        (IsolationFlag.IS_LONG, Queue.CONGESTING, port["long"]),
+        (IsolationFlag.IS_SURGING, Queue.CONGESTING, port["surge"]),
+        (IsolationFlag.IS_SURGING, Queue.DATA, port["flooded"]),
     ):
-        assert (at(port[edge] - 1)[flag], at(port[edge])[flag]) == (below, 1 - below)
+        assert [at(queue, depth)["flags"] & flag for depth in (edge - 1, edge)] == [0, flag]
 
-    def found(queue, reading):
+    def found(growth):
         rows = rows_of(entries, "queue_trends")
-        return look_up(rows, ladder=ladder, queue=queue, reading=reading % 2**32)[1].get("found")
+        return look_up(rows, ladder=ladder, growth=growth % 2**32)[1]["found"]
 
-    step, leap, crowded = port["step"], port["leap"], port["crowded"]
-    growths = (-step - 1, -step, 0, step, step + 1, leap, leap + 1)
-    assert [found(Queue.CONGESTING, growth) for growth in growths] == [
+    step, leap = port["step"], port["leap"]
+    assert [found(growth) for growth in (-step - 1, -step, 0, leap, leap + 1)] == [
         Trend.DRAINING,
-        *[Trend.STANDING] * 3,
-        *[Trend.GROWING] * 2,
+        *[Trend.HOLDING] * 3,
         Trend.SURGING,
     ]
-    assert [found(Queue.DATA, depth) for depth in (0, 1, crowded - 1, crowded)] == [None, 1, 1, 2]
 
 
 def test_a_trees_two_parities_have_copies_of_their_own_and_its_children_wait_for_each_other():

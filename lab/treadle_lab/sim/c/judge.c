@@ -7,7 +7,8 @@
  * because of pauses is not a root.
  *
  * A mark is true if it is made at a root, or if its flow has sent a packet into a root and that
- * port is still a root. Nothing here reads a switch's tables or registers.
+ * port is still a root. A congestion notification packet (CNP) that a switch makes itself counts as
+ * a mark on the flow that it slows. Nothing here reads a switch's tables or registers.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -40,7 +41,7 @@ void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t l
     if (ahead_until_ps - now_ps <= allowed_ps)
         return;
     port->root_until_ns = port->unpaused_until_ps / PS_PER_NS + sim->config.root_grace_ns;
-    struct flow *flow = tag.flow ? flow_numbered(sim, tag.flow) : NULL;
+    struct flow *flow = flow_of(tag) ? flow_numbered(sim, tag.flow) : NULL;
     if (flow)
         flow->roots[tag.hops % JUDGED_HOPS] = port->index + 1;
 }
@@ -49,9 +50,8 @@ static bool is_root(const struct sim *sim, const struct port *port) {
     return now_ns(sim) < port->root_until_ns;
 }
 
-void judge_mark(struct sim *sim, struct port *port, union tag tag) {
-    struct flow *flow = tag.flow ? flow_numbered(sim, tag.flow) : NULL;
-    bool feeds_a_root = is_root(sim, port);
+static void count_mark(struct sim *sim, struct port *port, uint32_t number, bool feeds_a_root) {
+    struct flow *flow = number ? flow_numbered(sim, number) : NULL;
     for (int hop = 0; flow && hop < JUDGED_HOPS && !feeds_a_root; hop++)
         feeds_a_root = flow->roots[hop] && is_root(sim, port_at(sim, flow->roots[hop] - 1));
     port->counters.marks++;
@@ -60,6 +60,19 @@ void judge_mark(struct sim *sim, struct port *port, union tag tag) {
         flow->counts.marks++;
         flow->counts.false_marks += !feeds_a_root;
     }
+}
+
+void judge_mark(struct sim *sim, struct port *port, union tag tag) {
+    count_mark(sim, port, tag.flow, is_root(sim, port));
+}
+
+void judge_clone(struct sim *sim, struct port *port, union tag tag, const tsw_frame *frame) {
+    enum { UDP_PORT_AT = 36, ROCE_PORT = 4791, OPCODE_AT = 42, OPCODE_CNP = 0x81 };
+    const uint8_t *data = frame->data;
+    if (frame->size > OPCODE_AT && ether_type_of(data, frame->size) == ETHER_TYPE_IPV4 &&
+        (data[UDP_PORT_AT] << 8 | data[UDP_PORT_AT + 1]) == ROCE_PORT &&
+        data[OPCODE_AT] == OPCODE_CNP)
+        count_mark(sim, port, tag.flow, false);
 }
 
 void sim_read_marks(struct sim *sim, uint32_t first, uint32_t count, struct sim_flow_marks *out) {

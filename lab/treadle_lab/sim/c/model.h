@@ -39,7 +39,8 @@ union tag {
         uint8_t priority; /* on the last link: the sender's queue, or LOSSY */
         uint8_t hops;
         bool marked;
-        bool from_event;
+        bool from_event : 1;
+        bool from_clone : 1; /* the switch that holds it has made it from a clone */
     };
     uint64_t bits;
 };
@@ -216,12 +217,16 @@ void host_on_timer(struct sim *sim, struct event *event);
 /* judge.c */
 void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length);
 void judge_mark(struct sim *sim, struct port *port, union tag tag);
+void judge_clone(struct sim *sim, struct port *port, union tag tag, const tsw_frame *frame);
 struct flow *flow_numbered(struct sim *sim, uint32_t number); /* NULL when memory is short */
 
 /* paths.c */
 void note_departure(struct sim *sim, const struct port *port, union tag tag, uint32_t length);
 
 static inline uint64_t now_ns(const struct sim *sim) { return sim->now_ns; }
+
+/* A notice or a report is a clone of a flow's packet, but no part of the flow. */
+static inline uint32_t flow_of(union tag tag) { return tag.from_clone ? 0 : tag.flow; }
 
 static inline struct port *port_at(const struct sim *sim, int index) {
     return sim->ports.items[index];

@@ -16,7 +16,8 @@ void note_departure(struct sim *sim, const struct port *port, union tag tag, uin
     if (!tag.hops)
         path->bytes += length;
     path->ports[tag.hops] = port->index + 1;
-    path->queues[tag.hops] |= (uint8_t)(1 << sim->departure.queue);
+    if (port->queues[sim->departure.queue].first)
+        path->queues[tag.hops] |= (uint8_t)(1 << sim->departure.queue);
     if (!port->peer_node->pipeline && tag.hops + 1 < SIM_PATH_HOPS)
         path->ports[tag.hops + 1] = 0; /* an earlier path may have been longer */
 }

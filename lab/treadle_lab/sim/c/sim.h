@@ -85,7 +85,7 @@ struct sim_flow_marks {
 struct sim_path {
     uint64_t bytes;                /* through its first switch, since the last sim_take_paths */
     int32_t ports[SIM_PATH_HOPS];  /* 1 + the port by which it last left; 0 beyond its end */
-    uint8_t queues[SIM_PATH_HOPS]; /* a bit for each that it has used since the last take */
+    uint8_t queues[SIM_PATH_HOPS]; /* a bit for each that it has found backlogged since then */
 };
 
 /*

@@ -27,7 +27,7 @@ static tsw_packet *pop(struct queue *queue) {
 }
 
 static bool is_traced(const struct sim *sim, uint64_t tag) {
-    return sim->traced_flow && (union tag){.bits = tag}.flow == sim->traced_flow;
+    return sim->traced_flow && flow_of((union tag){.bits = tag}) == sim->traced_flow;
 }
 
 static void end_traced_pass(struct node *node) {
@@ -87,7 +87,7 @@ static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
     bool is_slow = config->slow_ns && packet->priority == config->slow_queue;
     struct port *port = is_slow ? &node->slow : &node->uncabled;
     union tag tag = {.bits = packet->tag};
-    tag.flow = 0; /* a notice or a report is a clone of the flow's packet, but no part of the flow */
+    tag.from_clone = true;
     packet->tag = tag.bits;
     push(&port->queues[0], packet);
     if (!port->waking) {
@@ -170,6 +170,10 @@ static void transmit(void *context, uint16_t number, const tsw_frame *frame) {
 
     const struct departure *departure = &sim->departure;
     union tag tag = {.bits = frame->tag};
+    if (tag.from_clone) {
+        judge_clone(sim, port, tag, frame);
+        tag.flow = tag.from_clone = 0;
+    }
     if (!departure->queued_length)
         judge_arrival(sim, port, tag, length);
     else if (length != departure->queued_length)
