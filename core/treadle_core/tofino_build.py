@@ -125,7 +125,7 @@ def _compile(chip: Chip, main: str, work: Path) -> None:
     """
     check_probe((work / _assembly_of(chip, _PROBE, work, "probe")).read_text())
     assembly = _assembly_of(chip, main, work, "out")
-    check_overlays((work / assembly).read_text())
+    check_overlays((work / assembly).read_text(), (work / "tna/overlays.p4").read_text())
     _run(work, ASSEMBLER, "--no-warn", "--target", chip.target, "-o", "out/pipe", assembly)
 
 

@@ -16,6 +16,7 @@ _CONTAINER = re.compile(r"^    (\w+):\n((?:    - \{ name : .*\n)+)", re.MULTILIN
 _FIELD = re.compile(
     r"name : (\S+), live_start : (\w+), live_end : (\w+), mutually_exclusive_with: \[(.*)\] \}"
 )
+_ALIASED = re.compile(r'@pa_alias\("\w+", "hdr\.\S+", "(\S+)"\)')
 _OUTSIDE_STAGES = {"parser": -1, "deparser": 100}
 
 
@@ -26,12 +27,17 @@ class _Field(NamedTuple):
     exclusive_with: frozenset[str]
 
 
-def check_overlays(assembly: str) -> None:
-    """Raise an error if a merged variable is live in the container of an unrelated field."""
+def check_overlays(assembly: str, overlays: str = "") -> None:
+    """Raise an error if a merged variable is live in the container of an unrelated field.
+
+    A variable that the P4 source `overlays` merges on purpose belongs to one branch, so it is safe.
+    """
+    intended = _ALIASED.findall(overlays)
     for container, lines in _CONTAINER.findall(assembly):
         for variable, header, other in permutations(_fields(lines), 3):
             is_merged = (
                 not variable.name.startswith("hdr.")
+                and variable.name not in intended
                 and header.name.startswith("hdr.")
                 and header.name not in variable.exclusive_with
                 and variable[1:3] == header[1:3]

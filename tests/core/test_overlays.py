@@ -107,3 +107,11 @@ def test_a_build_is_refused_if_a_merged_variable_would_overwrite_another_field()
     check_overlays(container(header, variable, ("meta.lanes", "parser", 5, "hdr.report.node")))
     with pytest.raises(TreadleError, match=r"meta\.node would overwrite meta\.lanes in .* W40"):
         check_overlays(container(header, variable, ("meta.lanes", "parser", 6, "hdr.report.node")))
+
+
+def test_a_variable_that_is_merged_on_purpose_is_not_refused():
+    lane, other = ("hdr.lanes.lane13", 6, 9, "other"), ("other", 6, 9, "hdr.lanes.lane13")
+    assembly = container(lane, ("backlog_0", 6, 9, ""), other)
+    check_overlays(assembly, OVERLAYS)
+    with pytest.raises(TreadleError, match="backlog_0 would overwrite other"):
+        check_overlays(assembly)

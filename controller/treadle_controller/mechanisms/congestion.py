@@ -45,6 +45,9 @@ _LONG_REQUEST_SLOT_NS = 16_000
 _BAR_SLOT_PERIOD_NS = 1_000_000
 _BAR_SLOTS_IN_A_PERIOD = 64
 
+_CHIP_DELAY_NS = 1000
+"""How much later a Tofino's request reaches a sender, since it is also copied to every pipe."""
+
 # A queue drains, or surges, if it moves at more than this multiple of its port's rate.
 _DRAINING, _SURGING = 0.3, 2
 
@@ -234,7 +237,9 @@ class _Planner:
         elif port.endpoint:
             flooded, surge = MAX_DEPTH, self._depth(self._marking_bytes)
         else:
-            flooded, surge = self._depth(settings.bars[-1].depth * scale / 2), long
+            flood_bytes = settings.bars[-1].depth * scale / 2
+            early_bytes = _CHIP_DELAY_NS * bytes_per_ns if self.profile.chip else 0
+            flooded, surge = self._depth(max(flood_bytes - early_bytes, flood_bytes / 2)), long
         two_frames_ns = 2 * self.fabric.mtu_of(port.link) / bytes_per_ns
         return QueueWatch(
             ladder_id=ladder_id,

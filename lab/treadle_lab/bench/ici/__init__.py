@@ -58,8 +58,8 @@ def summarise(samples: Mapping[Window, Mapping[str, Seeds]]) -> Result:
         for name, case in cases.items()
     }
     notes = [
-        "Percentiles are of the victims' slowdown, and `incast` is its last flow's time over the "
-        "ideal. A figure is a mean over the seeds, with its 95% interval.",
+        "Percentiles are of the victims' slowdown, and `incast` is a round's last flow's time over "
+        "the ideal. A figure is a mean over the seeds, with its 95% interval.",
         "A target takes the worst of the fan-ins, and the worst seed unless it compares with a "
         "baseline. The baseline is then the best for that metric, by its mean.",
     ]

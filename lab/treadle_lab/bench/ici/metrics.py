@@ -1,6 +1,7 @@
 """One run of `treadle bench ici`, and what is measured in it."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from treadle_lab.bench.congestion_runs import SCENARIOS, completed, percentile, sized
@@ -14,7 +15,7 @@ from treadle_lab.sim.workloads import Poisson
 
 SHORT_SLOWDOWN, SHORT_DELAY = "short p99", "short p99 delay, us"
 MEDIUM_SLOWDOWN, LONG_SLOWDOWN = "medium p95", "long p95"
-LAST_FLOW, THROUGHPUT = "incast", "Gb/s"
+LAST_FLOW, WORST_ROUND, THROUGHPUT = "incast", "worst round", "Gb/s"
 FALSE_MARKS, NOTIFICATIONS, PAUSES = "false marks", "CNPs", "pauses"
 LOST, RESENT = "lost", "resent, %"
 
@@ -39,12 +40,14 @@ def measure(case: Case, setup: Setup, window: Window, seed: int) -> Metrics:
     result = completed(simulation.run())
     victims, congesting = (result.by_workload()[name] for name in ("victims", "congesting"))
     short, totals = sized(victims, 0, 1e5), result.totals
+    rounds = last_flows(congesting, traffic.idle)
     return {
         SHORT_SLOWDOWN: percentile((flow.slowdown for flow in short), 99),
         SHORT_DELAY: percentile(((flow.least_ns - flow.ideal_ns) / 1000 for flow in short), 99),
         MEDIUM_SLOWDOWN: percentile((flow.slowdown for flow in sized(victims, 1e5, 1e6)), 95),
         LONG_SLOWDOWN: percentile((flow.slowdown for flow in sized(victims, 1e6, math.inf)), 95),
-        LAST_FLOW: latest_round(congesting, traffic.idle),
+        LAST_FLOW: statistics.fmean(rounds),
+        WORST_ROUND: max(rounds),
         THROUGHPUT: 8 * delivered[0] / arrivals.duration,
         FALSE_MARKS: sum(flow.false_marks for flow in result.flows),
         NOTIFICATIONS: total("cnps"),
@@ -54,8 +57,8 @@ def measure(case: Case, setup: Setup, window: Window, seed: int) -> Metrics:
     }
 
 
-def latest_round(flows: Sequence[FlowResult], idle: IdleFabric) -> float:
-    """Return the time of an incast's last flow over its ideal, in the round where that is worst.
+def last_flows(flows: Sequence[FlowResult], idle: IdleFabric) -> list[float]:
+    """Return for each round of an incast the time of its last flow over the ideal.
 
     Ideally the receiver's link is never idle while it has bytes to come. Rounds to one receiver
     that would then overlap count as one.
@@ -73,9 +76,9 @@ def latest_round(flows: Sequence[FlowResult], idle: IdleFabric) -> float:
             earlier[-1].append(flow)
         else:
             earlier.append([flow])
-    return max(
+    return [
         (max(flow.start_ns + flow.least_ns for flow in members) - members[0].start_ns)
         / ideal_ns(members)
         for each in rounds.values()
         for members in each
-    )
+    ]
