@@ -24,7 +24,7 @@ from treadle_lab.tour.step import UnsuitableError, expect, require
 TITLE = "Congestion: an incast is isolated and marked, and its victim is not"
 
 _MAX_SENDERS = 4
-_IN_FLIGHT_BYTES = 200_000  # from all senders: a long queue, which no stall can make overflow
+_IN_FLIGHT_BYTES = 600_000  # from all senders: enough to be marked, and too few to overflow
 _VICTIM_BYTES = 64
 _TRACED_PACKETS = 12
 _PATIENCE_S = 60

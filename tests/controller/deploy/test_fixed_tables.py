@@ -19,7 +19,8 @@ from treadle_controller.protocols.chassis import chassis_of
 from treadle_core.bfruntime.constants import UpdateType
 from treadle_core.bfruntime.fixed_tables import fixed_document
 from treadle_core.bfruntime.schema import SchemaError, read_schema
-from treadle_core.profiles import profile_named
+from treadle_core.profiles import VIRTUAL, profile_named
+from treadle_lab.sim.settings import SwitchSettings
 
 HOST_PORT, UPLINK = 137, 396
 READ = {
@@ -138,6 +139,19 @@ def test_each_lossless_queue_obeys_a_pause_that_its_neighbour_sends(device, prio
         classes = [number for number in range(8) if row.data[f"icos_{number}"]]
         sent = {flow_control["cos_to_icos"].index(number) for number in classes} & paused
         assert sent == {priorities[queue] for queue in classes}
+
+
+def test_a_chip_gets_the_scheduling_and_the_pause_threshold_of_the_simulator():
+    chassis = chassis_for("tofino1")
+    scheduling = [
+        (row.data["max_priority"], row.data["dwrr_weight"])
+        for row in traffic_rows(chassis)
+        if row.table == "tm.queue.sched_cfg" and (row.pipe, row.key["pg_id"]) == divmod(UPLINK, 128)
+    ]
+    priorities = [str(each) if each else "LOW" for each in VIRTUAL.queue_priorities]
+    assert scheduling == list(zip(priorities, VIRTUAL.queue_weights, strict=True))
+    thresholds = {row.data["dynamic_baf"] for row in settings.group_rows(chassis)}
+    assert thresholds == {f"{SwitchSettings().pause_alpha:.0%}"}
 
 
 @pytest.mark.parametrize(("chip", "cells"), [("tofino1", 370), ("tofino2", 168)])

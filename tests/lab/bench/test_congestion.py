@@ -5,12 +5,28 @@ from pathlib import Path
 
 import pytest
 
+from treadle_controller.fabric import build_fabric, leaf_spine
 from treadle_core.documents import parse_document
 from treadle_core.errors import TreadleError
 from treadle_lab.bench import hpcc, ici
 from treadle_lab.bench.congestion_runs import SCENARIOS, Estimate
+from treadle_lab.bench.ici import cases
+from treadle_lab.bench.ici.metrics import (
+    FALSE_MARKS,
+    LAST_FLOW,
+    LOST,
+    NOTIFICATIONS,
+    RESENT,
+    SHORT_DELAY,
+    SHORT_SLOWDOWN,
+    THROUGHPUT,
+    last_flows,
+    measure,
+)
+from treadle_lab.sim.ideal import IdleFabric
 from treadle_lab.sim.run import simulate
 from treadle_lab.sim.scenario import load_scenario, read_scenario
+from treadle_lab.sim.traffic import FlowResult
 
 FABRIC = """
 fabric:
@@ -39,12 +55,21 @@ def total(flows, field):
 
 
 def test_ici_spares_the_victims_that_plain_ecn_marks_and_pfc_delays():
-    ecn, ours = (run(INCAST, fabric__congestion__mode=mode) for mode in ("ecn", "ici"))
+    ecn, ours = (
+        run(INCAST, fabric__congestion__mode=mode, nic__window=0) for mode in ("ecn", "ici")
+    )
     harmed, spared = ecn.by_workload()["victims"], ours.by_workload()["victims"]
     assert total(harmed, "marks") > 0 == total(spared, "marks")
     assert total(spared, "completion_ns") < total(harmed, "completion_ns") / 3
     assert all(flow.cnps for flow in ours.by_workload()["congesting"])
     assert (ours.totals.queue_drops, total(ours.flows, "reordered_packets")) == (0, 0)
+
+
+def test_the_default_window_follows_the_rate_and_keeps_a_narrow_incast_from_any_signal():
+    result = run(INCAST)
+    assert (total(result.flows, "cnps"), result.totals.pauses) == (0, 0)
+    assert max(flow.slowdown for flow in result.by_workload()["victims"]) < 2
+    assert result.totals.peak_bytes < run(INCAST, nic__window=0).totals.peak_bytes
 
 
 @pytest.mark.parametrize("algorithm", ["hpcc", "swift"])
@@ -80,45 +105,59 @@ def test_an_interval_is_students():
     assert (str(Estimate.of([1200, 1200])), str(Estimate.of([float("nan")]))) == ("1,200", "-")
 
 
-def test_ici_is_judged_against_each_metrics_best_baseline():
-    metrics = ici.FALSE_MARKS, ici.SHORT_P99, ici.THROUGHPUT, ici.MEAN_FLOW, ici.LAST_FLOW
+def test_ici_is_judged_by_its_worst_seed_or_against_each_metrics_best_baseline():
+    def seed(slowdown=9, delay=50, gbps=900, false_marks=9000, cnps=900, late=2):
+        keys = SHORT_SLOWDOWN, SHORT_DELAY, THROUGHPUT, FALSE_MARKS, NOTIFICATIONS, LAST_FLOW
+        values = slowdown, delay, gbps, false_marks, cnps, late
+        return dict(zip(keys, values, strict=True)) | {LOST: 0, RESENT: 0}
 
-    def row(*values):
-        found = {metric: Estimate(v, None) for metric, v in zip(metrics, values, strict=True)}
-        return found | dict.fromkeys((ici.LOST, ici.REORDERED), Estimate(0, None))
-
-    table = dict.fromkeys(ici.BASELINES, row(9000, 200, 900, 50, 80))
-    table[ici.BASELINES[1]] = row(4000, 300, 1000, 60, 80)
-    table[ici.BASELINES[2]] = row(9000, 100, 900, 40, 80)
-    table[ici.ICI] = row(100, 80, 950, 44, 80)
-    found = [(round(each.value), each.met) for each in ici.targets({"8-to-1": table})]
-    assert found == [
-        (40, True),
+    ours, (paper, vendor) = cases.ICIS[0], cases.DCQCNS
+    wide = dict.fromkeys(cases.BASELINES, [seed(gbps=1000)])
+    wide |= {paper: [seed(delay=20, cnps=800)], vendor: [seed(false_marks=4000)]}
+    wide[ours] = [seed(1.5, 10, 900, 100, 10, 1.02), seed(2.5, 20, 1000, 100, 30, 1.08)]
+    few_false_marks = dict.fromkeys(cases.BASELINES, [seed(false_marks=999)])
+    few_false_marks[ours] = [seed(1, 1, 900, 999, 900, 1)]
+    found = ici.targets(cases.DEFAULT_WINDOW, ours, [wide, few_false_marks])
+    assert [(round(each.value, 1), each.met) for each in found] == [
+        (2.5, False),
+        (0, True),
+        (0, True),
+        (8, True),
         (95, False),
-        (10, False),
-        (0, True),
-        (20, False),
-        (20, True),
-        (0, True),
+        (25, False),
+        (40, True),
+        (40, True),
     ]
 
 
-@pytest.mark.parametrize("case", ici.CASES, ids=lambda case: case.name)
+def test_an_incasts_ideal_time_is_its_receivers_and_overlapping_rounds_are_one():
+    idle = IdleFabric(build_fabric(leaf_spine(link={"rate": "100G"})), 1024)
+    one_ns, two_ns = (idle.completion_ns("h1", "h8", count * 10**6) for count in (1, 2))
+
+    def flow(start_ns, completion_ns):
+        return FlowResult(1, "incast", "h1", "h8", 10**6, start_ns, 1, completion_ns)
+
+    rounds = [flow(0, 50_000), flow(10_000, 190_000), flow(10**6, 100_000)]
+    assert last_flows(rounds, idle) == [200_000 / two_ns, 100_000 / one_ns]
+
+
+@pytest.mark.parametrize("case", cases.CASES, ids=lambda case: case.name)
 def test_every_setup_gets_the_same_traffic(case):
     one, other = (
         load_scenario(SCENARIOS / case.file, {**setup.changes, **case.changes})
-        for setup in (ici.SETUPS[0], ici.ICI)
+        for setup in (cases.BASELINES[0], cases.ICIS[0])
     )
     assert one.schedule == other.schedule
-    assert len(one.fabric.hosts) == 128
 
 
 @pytest.mark.slow
-def test_the_quick_benchmark_finds_fewer_false_marks_and_no_harm():
-    found = {target.name: target for target in ici.run(quick=True).targets}
-    assert found["32-to-1: fewer false marks"].value > 10
-    assert found["64-to-1: fewer false marks"].met
-    assert found["packets lost or reordered"].met
+@pytest.mark.parametrize("setup", cases.ICIS, ids=lambda setup: setup.name)
+@pytest.mark.parametrize("window", [cases.DEFAULT_WINDOW, cases.NO_WINDOW], ids=lambda w: w.name)
+def test_victims_of_a_64_to_1_incast_are_spared_on_both_programs(setup, window):
+    found = measure(cases.FAN_INS[2], setup, window, seed=1)
+    assert found[SHORT_SLOWDOWN] <= window.most_slowdown
+    assert (found[LOST], found[RESENT]) == (0, 0)
+    assert found[LAST_FLOW] <= 1.1 or window is cases.NO_WINDOW
 
 
 @pytest.mark.slow

@@ -67,7 +67,7 @@ def group_rows(chassis: Chassis) -> Iterator[Row]:
                 "guaranteed_cells": 2 * chassis.frame_cells,
                 "pool_id": "IG_APP_POOL_0",
                 "pool_max_cells": 2 * chassis.frame_cells,
-                "dynamic_baf": "20%",
+                "dynamic_baf": "11%",  # as the simulator's `pause_alpha`
             }
             group_id = 1 + len(LOSSLESS) * local_port + index
             yield Row(GROUPS, {"ppg_id": group_id}, data, "dev_port", pipe)

@@ -65,7 +65,7 @@ class Setup:
 
 
 DCQCNS = Setup("DCQCN, paper", "ecn", PAPER), Setup("DCQCN, vendor", "ecn", VENDOR)
-BASELINES = Setup("PFC", "off"), *DCQCNS
+BASELINES = Setup("PFC", "off"), *DCQCNS, Setup("uncoordinated", "uncoordinated", PAPER)
 ICIS = (
     Setup("ICI, v1model", "ici", PAPER),
     Setup("ICI, TNA", "ici", PAPER, profile_named("tofino2-routing")),
