@@ -112,10 +112,10 @@ def test_ici_is_judged_by_its_worst_seed_or_against_each_metrics_best_baseline()
         return dict(zip(keys, values, strict=True)) | {LOST: 0, RESENT: 0}
 
     ours, (paper, vendor) = cases.ICIS[0], cases.DCQCNS
-    wide = dict.fromkeys(cases.BASELINES, [seed(gbps=1000)])
+    wide = dict.fromkeys(cases.BASELINES, (seed(gbps=1000),))
     wide |= {paper: [seed(delay=20, cnps=800)], vendor: [seed(false_marks=4000)]}
     wide[ours] = [seed(1.5, 10, 900, 100, 10, 1.02), seed(2.5, 20, 1000, 100, 30, 1.08)]
-    few_false_marks = dict.fromkeys(cases.BASELINES, [seed(false_marks=999)])
+    few_false_marks = dict.fromkeys(cases.BASELINES, (seed(false_marks=999),))
     few_false_marks[ours] = [seed(1, 1, 900, 999, 900, 1)]
     found = ici.targets(cases.DEFAULT_WINDOW, ours, [wide, few_false_marks])
     assert [(round(each.value, 1), each.met) for each in found] == [
