@@ -31,10 +31,6 @@ enum {
     HOST_SUMS_IN_FLIGHT = 4, /* at each rank, if the job sums on its hosts */
 };
 
-/* A job that sums on its hosts is a flow for each pair of ranks, and a mark on any one slows them
- * all. So its cuts start at this share of a single flow's. */
-static const double HOST_SUMS_ALPHA = 0.25;
-
 /* A host-to-host message, to be sent to `copies` consecutive ranks from message.peer up. */
 struct outgoing {
     struct message message;
@@ -273,15 +269,17 @@ static bool next_from_outbox(struct epoch *epoch, struct message *message,
     return false;
 }
 
-/* The most packets that may be under way. Hosts that do the sums take them in turn, so all are
- * busy only if there are a few for each. */
+/*
+ * The most packets that may be under way. If the hosts do the sums, a link carries their results as
+ * well, so fewer fill it. But they take the packets in turn, and each needs a few to be kept busy.
+ */
 static uint32_t window_limit(const struct epoch *epoch) {
     const struct share *share = &epoch->share;
     uint32_t limit = share_window(share, wire_bytes(epoch->setup.lanes, epoch->reducer));
     if (!epoch->reducer)
         return limit;
     double for_all_ranks = HOST_SUMS_IN_FLIGHT * epoch->setup.world_size;
-    return MAX(limit, (uint32_t)(for_all_ranks * share->rate_bps / share->line_bps));
+    return MAX(limit - limit / 4, (uint32_t)(for_all_ranks * share->rate_bps / share->line_bps));
 }
 
 static struct slot *next_slot(struct epoch *epoch, enum kind *repair, uint64_t now_ns) {
@@ -425,6 +423,14 @@ void aggregation_free(struct aggregation *self) {
     free(self);
 }
 
+/*
+ * A job that sums on its hosts is a flow for each pair of ranks, and a mark on any one slows them
+ * all. So beyond 4 ranks its cuts start smaller than a single flow's, down to a quarter at 16.
+ */
+static double first_alpha(const struct aggregation_setup *setup) {
+    return setup->stripes ? 1 : 4.0 / MIN(MAX(setup->world_size, 4), 16);
+}
+
 bool aggregation_set_epoch(struct aggregation *self, const struct aggregation_setup *setup) {
     uint32_t ranks = setup->world_size, outbox_size = 2 * (setup->slots + ranks);
     struct epoch epoch = {
@@ -432,8 +438,7 @@ bool aggregation_set_epoch(struct aggregation *self, const struct aggregation_se
         .addresses = calloc(ranks, sizeof *epoch.addresses),
         .window = window_new(setup->slots, setup->stripes ? setup->stripes : ranks),
         .reducer = setup->stripes ? NULL : reducer_new(setup->slots, ranks),
-        .share = share_new(setup->rate_bps, setup->round_trip_ns,
-                           setup->stripes ? 1 : HOST_SUMS_ALPHA),
+        .share = share_new(setup->rate_bps, setup->round_trip_ns, first_alpha(setup)),
         .is_present = calloc(ranks, sizeof *epoch.is_present),
         .outbox = calloc(outbox_size, sizeof *epoch.outbox),
         .outbox_size = outbox_size,

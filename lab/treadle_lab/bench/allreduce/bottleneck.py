@@ -104,7 +104,7 @@ class Bottleneck:
             if self._has_ended():
                 self._has_ended = self._case.load(self.jobs)
             clock.run_until(lambda: is_over or until() or self._has_ended())
-        capacity_bytes = self.wire.link.rate_bps * (clock.now_ns - started_ns) / 8e9
+        capacity_bytes = self.wire.link.rate_bps * max(clock.now_ns - started_ns, 1) / 8e9
         total, roce = ((self._bytes_sent() - before) / capacity_bytes).tolist()
         return Shares(max(total - roce, 0), roce)
 

@@ -38,8 +38,8 @@ def run(profile: Profile = VIRTUAL) -> Result:
         replace(way, mode=mode, window=window)
         for mode, window, way in product(("ici", "ecn"), (None, 0), ways)
     ]
-    on_hosts = [replace(way, slots=0) for way in ways]
-    streams = [replace(way, mode=mode, load=multicast) for mode in ("ici", "ecn") for way in ways]
+    on_hosts = [replace(case, slots=0) for case in cases if case.window is None]
+    streams = [replace(case, load=multicast) for case in cases if case.window is None]
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
         return combined(
             [
@@ -95,7 +95,7 @@ def _columns(case: Case) -> dict[str, Any]:
     return {"mode": case.mode, "NIC's window": window, "way": case.way}
 
 
-def beside_long_flows(case: Case, flows: int, duration_ns: int = 20 * _MS) -> Shares:
+def beside_long_flows(case: Case, flows: int, duration_ns: int = 10 * _MS) -> Shares:
     """Start endless flows beside a running job, and measure from 1 ms later."""
     link = Bottleneck(case)
     link.run(_MS // 5)
