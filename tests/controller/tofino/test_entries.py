@@ -178,13 +178,14 @@ def test_a_queue_is_sampled_from_its_threshold_with_a_timer_for_each_doubling():
 
 
 def test_a_curves_steps_follow_the_planned_line():
-    controller = controller_of(fabric_of("tofino1-routing"))
+    ecn = {"low": "300 kB", "high": "3 MB", "chance": 1, "gap": "150 us"}
+    controller = controller_of(fabric_of("tofino1-routing", congestion={"ecn": ecn}))
     entries = entries_of(controller, "leaf1")
     steps = rows_of(entries, "marking_curves")
     planned = [
         r for r in rows_of(controller.plan.entries("leaf1"), "marking") if ("port", 1) in r.match
     ]
-    assert len(planned) > 3
+    assert len(planned) == 3
     for row in planned:
         line = dict(row.params)
         low, high = line["low"], line["high"]

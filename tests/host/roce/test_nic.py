@@ -176,7 +176,7 @@ def test_a_window_bounds_the_bytes_in_flight_and_asks_for_an_ack():
 
 
 def test_cnps_keep_their_gap():
-    sender, receiver = pair(algorithm="dcqcn", ack_every=1000)
+    sender, receiver = pair(algorithm="dcqcn", ack_every=1000, window=0)
     sender.nic.send(RECEIVER, 2, 10**6, 0)
     for time_us in range(120):
         receiver.give(marked(sender.take(0)), time_us * 1000)
@@ -222,7 +222,7 @@ def test_the_vendors_dcqcn_stops_at_1_gbps():
 
 
 def test_a_flow_is_paced_at_its_rate():
-    sender, receiver = pair(algorithm="dcqcn")
+    sender, receiver = pair(algorithm="dcqcn", window=0)
     sender.nic.send(RECEIVER, 2, 10**8, 0)
     receiver.give(marked(sender.take(0)), 0)
     sender.give(receiver.take(0), 0)

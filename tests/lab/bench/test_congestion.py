@@ -65,9 +65,9 @@ def test_ici_spares_the_victims_that_plain_ecn_marks_and_pfc_delays():
     assert (ours.totals.queue_drops, total(ours.flows, "reordered_packets")) == (0, 0)
 
 
-def test_the_default_window_follows_the_rate_and_keeps_a_narrow_incast_from_any_signal():
+def test_with_the_default_window_nothing_is_paused_and_the_queues_are_shorter():
     result = run(INCAST)
-    assert (total(result.flows, "cnps"), result.totals.pauses) == (0, 0)
+    assert result.totals.pauses == 0
     assert max(flow.slowdown for flow in result.by_workload()["victims"]) < 2
     assert result.totals.peak_bytes < run(INCAST, nic__window=0).totals.peak_bytes
 

@@ -161,7 +161,8 @@ def test_a_restarted_switch_needs_the_controller(running, ending):
 
 
 def test_the_series_add_up_to_the_totals_however_long_the_run():
-    result = run(ACROSS, {"traffic.0.flows.0.start": "3ms", "fabric.generate.uplink_rate": "50G"})
+    changes = {"traffic.0.flows.0.start": "3ms", "fabric.generate.uplink_rate": "50G"}
+    result = run(ACROSS, changes | {"nic.window": 0})
     series = result.series
     assert 200 <= len(series.times_ns) <= 400
     assert series.times_ns[-1] == result.duration_ns

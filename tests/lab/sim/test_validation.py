@@ -10,7 +10,7 @@ from tests.lab.sim.scenarios import run
 from treadle_lab.sim.results import Ending
 
 PACKET_NS, ACK_NS, LINK_NS = 86.56, 6.88, 1000
-UNCONTROLLED = "nic: {algorithm: none, payload: 1000}"
+UNCONTROLLED = "nic: {algorithm: none, payload: 1000, window: 0}"
 
 
 def star(hosts, traffic, mode="off", more=UNCONTROLLED):
@@ -69,7 +69,7 @@ def test_flows_into_one_port_share_it_equally_and_fill_it(senders):
     ("algorithm", "least_use"), [("dcqcn", 0.3), ("hpcc", 0.8), ("swift", 0.9)]
 )
 def test_congestion_control_shares_a_bottleneck_fairly(algorithm, least_use):
-    nic = f"nic: {{algorithm: {algorithm}, payload: 1000}}"
+    nic = f"nic: {{algorithm: {algorithm}, payload: 1000, window: 0}}"
     result = run(star(5, incast(4, "20 MB"), "ecn", nic))
     times = [flow.completion_ns for flow in result.flows]
     jain = sum(times) ** 2 / (len(times) * sum(each**2 for each in times))
@@ -83,6 +83,22 @@ def test_hpcc_fills_95_percent_of_a_link_whatever_the_headers_take(payload):
     changes = {"nic.algorithm": "hpcc", "nic.payload": payload, "fabric.mtu": 8000, "limit": "2 ms"}
     result = run(star(5, incast(4, "1 GB")), changes)
     assert max(wire.utilisation for wire in result.wires) == pytest.approx(0.95, abs=0.01)
+
+
+@pytest.mark.parametrize("delay", ["100ns", "1us", "10us"])
+@pytest.mark.parametrize("payload", [256, 4096])
+def test_the_default_window_never_holds_a_lone_flow_back(delay, payload):
+    changes = {"fabric.link.delay": delay, "fabric.mtu": 8000, "nic": {"payload": payload}}
+    (flow,) = run(star(2, incast(1, "1 MB")), changes).flows
+    assert flow.slowdown == pytest.approx(1, abs=0.001)
+
+
+def test_the_default_window_queues_what_each_sender_has_beyond_the_round_trip():
+    result = run(star(5, incast(4, "2 MB"), more="nic: {algorithm: none, payload: 1000}"))
+    round_trip_packets = (4 * LINK_NS + 2 * PACKET_NS + 2 * ACK_NS) / PACKET_NS
+    window_packets = (round_trip_packets * 1082 + 12_500) / 1000
+    queued_bytes = (4 * window_packets - round_trip_packets) * 1058
+    assert wire(result, "leaf1:1").peak_bytes == pytest.approx(queued_bytes, rel=0.03)
 
 
 def test_a_flow_that_leaves_gives_its_share_to_the_other():
@@ -136,7 +152,7 @@ HEAD_OF_LINE = """
       links: [[h1, left], [h2, left], [h6, right], [h7, right], [h8, right], [h9, right],
               [h10, right], {ends: [h11, right], rate: 200G}, {ends: [left, right], rate: 200G}]
     switch: {buffer: 2 MB}
-    nic: {algorithm: none, payload: 1000}
+    nic: {algorithm: none, payload: 1000, window: 0}
     traffic:
       - incast: {from: [h1, h7..h10], to: h6, senders: 5, size: 10 MB}
       - flows: {name: victim, start: 200 us, list: [{from: h2, to: h11, size: 4 MB}]}
@@ -196,7 +212,7 @@ RING = """
       hosts: [h1, h2, h3, h4, h5]
       links: [[h1, a], [h2, b], [h3, c], [h4, d], [h5, e], [a, b], [b, c], [c, d], [d, e], [e, a]]
     switch: {buffer: 1 MB, watchdog: 1 ms}
-    nic: {algorithm: none}
+    nic: {algorithm: none, window: 0}
     traffic:
       - flows:
         - {from: h1, to: h3, size: 50 MB}

@@ -44,7 +44,8 @@ struct sender {
 };
 
 static const double SLOWEST_RATE_BPS = 1e3;
-static const double ACKS_IN_A_ROUND_TRIP = 8; /* at least, under a window that follows the rate */
+static const double ACKS_IN_A_ROUND_TRIP = 8;
+static const double LEAST_ACK_INTERVAL_BYTES = 12500; /* so that ACKs take under 1% of a link */
 
 #define CALL(nic, hook, sender, ...) \
     ((nic)->config.algorithm->hook ? (nic)->config.algorithm->hook(&(sender)->flow, __VA_ARGS__) \
@@ -66,29 +67,38 @@ static bool is_lost(const struct sender *sender, uint64_t position) {
     return !record->arrived && (int32_t)(record->serial - sender->lost_before) < 0;
 }
 
-/* The bandwidth-delay product at the flow's present rate. */
-static double round_trip_bytes(const struct roce_flow *flow) {
-    return flow->rate_bps * flow->base_rtt_ns / 8e9;
+/* Under a window that follows the rate, the most bytes between two ACKs. */
+static double ack_interval_bytes(const struct roce_flow *flow) {
+    double at_line_rate = flow->line_rate_bps * flow->base_rtt_ns / 8e9 / ACKS_IN_A_ROUND_TRIP;
+    return fmax(at_line_rate, LEAST_ACK_INTERVAL_BYTES) * flow->rate_bps / flow->line_rate_bps;
 }
 
-/* A window that follows the rate also has room for the bytes between two ACKs, so it never holds a
- * flow back on an idle path. */
+/*
+ * A window that follows the rate is a round trip's bytes and the bytes between two ACKs, so it never
+ * holds a flow back on an idle path. What a selective ACK has passed is no longer in flight.
+ */
+static bool is_rate_window_full(const struct sender *sender) {
+    const struct roce_flow *flow = &sender->flow;
+    uint64_t gone = sender->repair_end > flow->acked_packets ? sender->repair_end
+                                                             : flow->acked_packets;
+    return ((double)sender->next - gone) * flow->payload_bytes >=
+           flow->rate_bps * flow->base_rtt_ns / 8e9 + ack_interval_bytes(flow);
+}
+
 static bool window_is_full(const struct roce *nic, const struct sender *sender) {
     const struct roce_config *config = &nic->config;
     uint64_t packets = sender->next - sender->flow.acked_packets;
     uint64_t bytes = packets * config->payload_bytes;
     return packets >= MAX_PACKETS_IN_FLIGHT || bytes >= sender->flow.window_bytes ||
            (config->window_bytes && bytes >= config->window_bytes) ||
-           (config->window_follows_rate &&
-            bytes >= round_trip_bytes(&sender->flow) * (1 + 1 / ACKS_IN_A_ROUND_TRIP));
+           (config->window_follows_rate && is_rate_window_full(sender));
 }
 
 static bool is_ack_due(const struct roce *nic, const struct sender *sender) {
     const struct roce_config *config = &nic->config;
     double with_next_bytes = (sender->unasked + 1.0) * config->payload_bytes;
     return sender->unasked >= config->ack_every || window_is_full(nic, sender) ||
-           (config->window_follows_rate &&
-            with_next_bytes > round_trip_bytes(&sender->flow) / ACKS_IN_A_ROUND_TRIP);
+           (config->window_follows_rate && with_next_bytes > ack_interval_bytes(&sender->flow));
 }
 
 /* A full window stops a sender only while it expects an ACK, or nothing would restart it. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "frames.h"
+#include "line.h"
 #include "roce_algorithm.h"
 
 struct parameters {
@@ -44,7 +45,7 @@ static bool same_path(const struct state *s, const struct roce_ack *ack) {
  */
 static double line_bytes_per_counted(const struct roce_flow *flow, const struct roce_ack *ack) {
     double counted = flow->payload_bytes + ROCE_DATA_OVERHEAD + ack->hop_count * HOP_BYTES;
-    return (counted + HOP_BYTES + ROCE_LINE_OVERHEAD) / counted;
+    return (counted + HOP_BYTES + LINE_OVERHEAD_BYTES) / counted;
 }
 
 static void measure(struct roce_flow *flow, const struct roce_ack *ack) {
