@@ -74,25 +74,26 @@ class Bottleneck:
 
     def __init__(self, case: Case) -> None:
         uplink = "100G" if case.way == "up" else "400G"
-        shape = {"spines": 1, "leaves": 4, "hosts_per_leaf": _HOSTS_PER_LEAF, "uplink_rate": uplink}
+        self._per_leaf = min(_HOSTS_PER_LEAF, case.profile.multicast_children)
+        shape = {"spines": 1, "leaves": 4, "hosts_per_leaf": self._per_leaf, "uplink_rate": uplink}
         spec = FabricSpec.model_validate({"generate": shape, "congestion": {"mode": case.mode}})
         self._case = case
         self.network = Network(build_fabric(spec), seed=case.seed, profile=case.profile)
         self._nic = NicSettings(window=case.window)
         self.traffic = Traffic(self.network, self._nic, case.seed)
         options = {} if case.slots is None else {"aggregation_slots": case.slots}
-        ranks = [_host(leaf, index) for leaf in (1, 2) for index in (0, 1)]
+        ranks = [self._host(leaf, index) for leaf in (1, 2) for index in (0, 1)]
         self.jobs = self.network.join("bench", ranks, **options)
         ends = ("leaf1", "spine1") if case.way == "up" else ("leaf1", ranks[0])
         (self.wire,) = self.network.between(*ends)
         self._has_ended: Callable[[], bool] = lambda: True
 
     def send(self, number: int, size_bytes: int) -> FlowResult:
-        """Start a flow over the bottleneck. Flows with different numbers have different sources."""
+        """Start a flow over the bottleneck. Its number picks its source."""
         if self._case.way == "up":
-            ends = _host(1, 2 + number), _host(3, number)
+            ends = self._host(1, 2 + number % (self._per_leaf - 2)), self._host(3, number)
         else:
-            ends = _host(3 + number % 2, number // 2), _host(1, 0)
+            ends = self._host(3 + number % 2, number // 2), self._host(1, 0)
         return self.traffic.send("bench", *ends, size_bytes)
 
     def run(self, duration_ns: int, until: Callable[[], bool] = lambda: False) -> Shares:
@@ -118,6 +119,5 @@ class Bottleneck:
         total = sent.bytes + LINE_OVERHEAD_BYTES * sent.packets
         return np.array([total, self.wire_bytes(self.traffic.acknowledged_bytes)])
 
-
-def _host(leaf: int, index: int) -> str:
-    return f"h{(leaf - 1) * _HOSTS_PER_LEAF + index + 1}"
+    def _host(self, leaf: int, index: int) -> str:
+        return f"h{(leaf - 1) * self._per_leaf + index + 1}"
