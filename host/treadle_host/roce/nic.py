@@ -17,6 +17,7 @@ from treadle_core.wire.base import FABRIC_MAC
 from treadle_host.driver import C_FOLDER, COMMON_C
 from treadle_host.roce.algorithms import ALGORITHMS, NIC_C, Algorithm
 from treadle_host.roce.settings import NicSettings
+from treadle_host.roce.spray import RCCC
 
 FIRST_SOURCE_PORT = 0xC000
 SYSTEM_HEADERS = {"uthash.h": "uthash-dev", "zlib.h": "zlib1g-dev"}
@@ -186,7 +187,8 @@ def _spray_config(settings: NicSettings, algorithm: Algorithm, bdp_bytes: int) -
         "ack_every": settings.ack_every or min(settings.packets_an_ack(), most_an_ack),
         "paths": settings.paths,
         "algorithm": getattr(c, f"SPRAY_{algorithm.name.upper()}"),
-        "parameters": dict(algorithm.parameters),
+        # Whichever algorithm it sends by, a NIC grants credit to a sender that asks for it.
+        "parameters": {**RCCC.parameters, **algorithm.parameters},
     }
 
 

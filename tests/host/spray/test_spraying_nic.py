@@ -263,6 +263,23 @@ def test_every_message_arrives_once_through_loss_trimming_repeats_and_reordering
     assert sender.nic.totals.acked_bytes == receiver.nic.totals.received_bytes == sum(sizes)
 
 
+@pytest.mark.parametrize(("sends", "receives"), [(RCCC, NSCC), (NSCC, RCCC)], ids=["rccc", "nscc"])
+def test_a_receiver_serves_a_sender_of_the_other_algorithm(sends, receives):
+    sender, receiver = Port(SENDER, **sends), Port(RECEIVER, **receives)
+    sender.nic.send(RECEIVER, 2, 10**6, 0)
+    run(sender, receiver)
+    [done] = sender.nic.poll()
+    assert done.outcome == Outcome.SENT
+    assert done.time_ns < 100_000  # the link needs 87 us
+
+
+def test_a_receiver_with_nscc_paces_the_credit_that_it_is_asked_for():
+    sender, receiver = Port(SENDER, **RCCC), Port(RECEIVER, **NSCC)
+    sender.nic.send(RECEIVER, 2, 10**6, 0)
+    replies = answer(sender, receiver, sender.take_all(0), 1000)
+    assert [header(each).kind for each in replies].count(CREDIT) == 1
+
+
 @EITHER
 def test_damaged_frames_are_counted_and_break_neither_end(nic):
     rng = random.Random(1)
