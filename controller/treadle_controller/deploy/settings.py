@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from treadle_controller.deploy.stratum import chassis_config
 from treadle_controller.fabric import Fabric, Switch
+from treadle_controller.fabric.lossy_queues import queue_priorities
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.protocols.chassis import chassis_of, queue_packets
 from treadle_controller.protocols.pipeline import listed_profile, listing
@@ -50,7 +51,7 @@ def _embedded_flags(state: State, switch: Switch) -> list[str]:
         "cell-bytes": profile.cell_bytes,
         "queue-capacity": profile.depth_of(queue_packets(state.fabric, state.profile) * mtu, mtu),
         "queue-weights": ",".join(map(str, profile.queue_weights)),
-        "queue-priorities": ",".join(map(str, profile.queue_priorities)),
+        "queue-priorities": ",".join(map(str, queue_priorities(state.fabric, profile))),
         "event-port": profile.event_port,
         "events": "tick,port-down,port-up,queue-drop,pause,receive-drop",
         "tick-ns": state.probe_period_ns,

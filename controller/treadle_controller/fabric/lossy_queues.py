@@ -1,4 +1,4 @@
-"""The queues of a fabric for spraying: whether they trim, their limit, and where they mark."""
+"""The queues of a fabric for spraying: their trimming, limit, scheduling and marks."""
 
 from functools import lru_cache
 
@@ -6,6 +6,7 @@ from treadle_controller.fabric.congestion import Red
 from treadle_controller.fabric.model import Fabric
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import Feature, Profile
+from treadle_core.wire.base import Queue
 
 # In bandwidth-delay products, as in Ultra Ethernet's simulator.
 _MARKS_FROM, _MARKS_ALL_FROM = 0.2, 0.8
@@ -32,6 +33,18 @@ def queue_limit_bytes(fabric: Fabric, profile: Profile) -> int | None:
         return None
     products = _QUEUE_WITH_TRIMMING if trims(fabric, profile) else _QUEUE_WITHOUT
     return settings.queue_limit or products * bandwidth_delay_bytes(fabric)
+
+
+def queue_priorities(fabric: Fabric, profile: Profile) -> tuple[int, ...]:
+    """Return each queue's strict priority.
+
+    The congesting queue's is low to keep a flow in order, which a sprayed flow does not need. There
+    it shares the port by weight, since a sender would take a starved packet for a lost one.
+    """
+    priorities = list(profile.queue_priorities)
+    if fabric.spec.spraying:
+        priorities[Queue.CONGESTING] = priorities[Queue.DATA]
+    return tuple(priorities)
 
 
 def marking_curve(fabric: Fabric, profile: Profile) -> Red:

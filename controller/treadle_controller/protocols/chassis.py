@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.inventory import PORTS_PER_PIPE, PortSpec, SwitchSpec
-from treadle_controller.fabric.lossy_queues import queue_limit_bytes
+from treadle_controller.fabric.lossy_queues import queue_limit_bytes, queue_priorities
 from treadle_controller.fabric.port_map import PortMap
 from treadle_core.errors import TreadleError
 from treadle_core.profiles import Chip, Profile
@@ -136,7 +136,7 @@ def chassis_of(
         chip,
         tuple(cabled),
         ports,
-        profile.queue_priorities,
+        queue_priorities(fabric, profile),
         profile.queue_weights,
         _cells(chip, fabric.mtu),
         limit_bytes and _cells(chip, min(limit_bytes, chip.buffer_bytes)),

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle_controller.fabric import Switch
+from treadle_controller.fabric.lossy_queues import queue_priorities
 from treadle_controller.protocols.chassis import queue_packets
 from treadle_controller.state import State
 from treadle_core.errors import TreadleError
@@ -99,7 +100,7 @@ def _chip_options(state: State, switch: Switch) -> Options:
         seed=switch.id,
         queue_capacity=profile.depth_of(queue_packets(state.fabric, profile) * mtu, mtu),
         queue_weights=profile.queue_weights,
-        queue_priorities=profile.queue_priorities,
+        queue_priorities=queue_priorities(state.fabric, profile),
         port_rates_bps={ports.device(n): bps for n, bps in shaped_rates_bps(switch).items()},
         queue_rates_bps={(loop, Queue.DETOUR): seed_bps for loop in ports.recirculation_ports},
         pfc=True,
@@ -117,7 +118,7 @@ def _options(state: State, switch: Switch, *, ticks: bool) -> Options:
         cell_bytes=profile.cell_bytes,
         queue_capacity=profile.depth_of(queue_packets(state.fabric, profile) * mtu, mtu),
         queue_weights=profile.queue_weights,
-        queue_priorities=profile.queue_priorities,
+        queue_priorities=queue_priorities(state.fabric, profile),
         port_rates_bps=shaped_rates_bps(switch),
         pfc=True,
         event_port=profile.event_port,

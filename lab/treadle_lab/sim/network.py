@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import treadle_switch
 from treadle_controller.fabric import End, Fabric, Link
-from treadle_controller.fabric.lossy_queues import queue_limit_bytes
+from treadle_controller.fabric.lossy_queues import queue_limit_bytes, queue_priorities
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.mechanisms import MECHANISMS
 from treadle_controller.state import Mechanism, State
@@ -249,7 +249,7 @@ class Network:
             "slow_queue": Queue.DETOUR,
             "slow_ns": seed_interval_ns(state.probe_period_ns) if profile.chip else 0,
             "weights": profile.queue_weights,
-            "priorities": profile.queue_priorities,
+            "priorities": queue_priorities(self.fabric, profile),
             "lossless_queues": sum(1 << queue for queue in settings.lossless_queues),
             "host_queue": Queue.DATA,
             "pause_alpha": settings.pause_alpha,

@@ -188,3 +188,4 @@ def test_a_fabric_for_spraying_has_no_pfc_and_the_queue_limit_that_the_simulator
     assert all(each["tail_drop_enable"] for each in buffers)
     assert list(settings.group_rows(chassis)) == []
     assert chassis_config("leaf1", 1, chassis).count("DISABLE_BAF") == len(fixed)
+    assert len(set(chassis.queue_priorities)) == 1
