@@ -1,4 +1,4 @@
-"""`treadle bench ici`, `treadle bench hpcc` and `treadle bench ns3`."""
+"""The benchmarks of congestion control: `treadle bench ici`, `hpcc`, `ns3` and `spray`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,6 +47,18 @@ def ns3(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
     Example: treadle bench ns3 --quick
     """
     from treadle_lab.bench.ns3 import run
+
+    with _progress() as on_progress:
+        result = run(quick=quick, on_progress=on_progress)
+    report(result, as_json)
+
+
+def spray(quick: QuickFlag = False, as_json: JsonFlag = False) -> None:
+    """Measure spraying on 1,024 hosts, and compare it with uet-htsim. It takes 5 CPU-minutes.
+
+    Example: treadle bench spray --quick
+    """
+    from treadle_lab.bench.spray import run
 
     with _progress() as on_progress:
         result = run(quick=quick, on_progress=on_progress)
