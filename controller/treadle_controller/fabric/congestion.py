@@ -6,21 +6,31 @@ from functools import cache
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from treadle_core.documents import Section
-from treadle_core.units import DurationNs, RateBps, SizeBytes
+from treadle_core.units import DurationNs, RateBps, SizeBytes, format_duration
 
 Mode = Literal["off", "ecn", "isolation", "uncoordinated", "ici"]
 
 # P4 compares times of 32 bits, which are nanoseconds on most targets.
 MAX_HOLD_NS = 500_000_000
+_LEAST_TIME_NS = 100
+_MOST_BARS = 16
 
 _RETIRED_FROM_ISOLATION = "crowded_depth", "patient_depth", "notice_period"
 
 _log = logging.getLogger(__name__)
 
-_Time = Annotated[DurationNs, Field(ge=100, le=MAX_HOLD_NS)]
+
+def _within_the_clock(time_ns: int) -> int:
+    if not _LEAST_TIME_NS <= time_ns <= MAX_HOLD_NS:
+        least, most = format_duration(_LEAST_TIME_NS), format_duration(MAX_HOLD_NS)
+        raise ValueError(f"expected {least} to {most}, but found {format_duration(time_ns)}")
+    return time_ns
+
+
+_Time = Annotated[DurationNs, AfterValidator(_within_the_clock)]
 _Size = Annotated[SizeBytes, Field(le=2**31)]
 
 
@@ -35,7 +45,7 @@ def _without(given: object, section: str, retired: Collection[str]) -> object:
 
 @cache
 def _say_retired(key: str) -> None:
-    _log.warning("%s has no effect any more: remove it, and see docs/congestion.md", key)
+    _log.warning("%s has no effect any more: remove it. CHANGELOG.md has the details.", key)
 
 
 class Red(Section):
@@ -72,7 +82,7 @@ _BARS = ((20, 400), (40, 120), (150, 30), (300, 4))
 class IsolationSettings(Section):
     """When flows are isolated, slowed and released. What is left out scales with the fabric."""
 
-    bars: Annotated[tuple[Bar, ...], Field(min_length=1, max_length=16)] = tuple(
+    bars: tuple[Bar, ...] = tuple(
         Bar(depth=1000 * depth, recent=1000 * recent) for depth, recent in _BARS
     )
     half_life: _Time | None = None
@@ -90,6 +100,8 @@ class IsolationSettings(Section):
     @field_validator("bars")
     @classmethod
     def _descends(cls, bars: tuple[Bar, ...]) -> tuple[Bar, ...]:
+        if not 1 <= len(bars) <= _MOST_BARS:
+            raise ValueError(f"list 1 to {_MOST_BARS} bars, not {len(bars)}")
         if any(a.depth >= b.depth or a.recent < b.recent for a, b in pairwise(bars)):
             raise ValueError("list the bars with `depth` rising and `recent` falling")
         return bars

@@ -41,7 +41,7 @@ _HOLD_BYTES = 10_000_000
 # more slowly than the queue drains, and cannot leave the link idle.
 _MARK_GAP_NS = 150_000
 _REQUEST_SLOT_NS = 2_000
-_LONG_REQUEST_SLOT_NS = 16_000
+_SLOTS_IN_A_LONG_ONE = 8
 _BAR_SLOT_PERIOD_NS = 1_000_000
 _BAR_SLOTS_IN_A_PERIOD = 64
 
@@ -258,6 +258,9 @@ class _Planner:
         settings = self.fabric.spec.congestion.isolation
         half_life = self._power_of_two(settings.half_life or self._default_ns(_HALF_LIFE_BYTES))
         bar_slot_period = self._power_of_two(self._at_least(_BAR_SLOT_PERIOD_NS))
+        # What a sender has sent before a CNP reaches it must not earn it several more.
+        host_delay_ns = max(each.link.delay_ns for each in self.fabric.endpoints.values())
+        request_slot_ns = max(self._at_least(_REQUEST_SLOT_NS), 2 * host_delay_ns)
         # Ingress hears of progress up to three notices late, which adds to the backlog it sees.
         backlog = _FLOW_BACKLOG * bandwidth_delay_bytes(self.fabric) + 3 * _NOTICE_PERIOD_BYTES
         most_backlog = settings.flow_backlog or min(round(backlog), _NO_LIMIT)
@@ -268,8 +271,8 @@ class _Planner:
             bar_time=self._ticks(self._default_ns(_NOTICE_PERIOD_BYTES)) * 3 // 2 + 1,
             first_bar=settings.bars[0].recent,
             slot_mask=bar_slot_period - bar_slot_period // _BAR_SLOTS_IN_A_PERIOD,
-            request_slot=self._power_of_two(self._at_least(_REQUEST_SLOT_NS)),
-            long_request_slot=self._power_of_two(self._at_least(_LONG_REQUEST_SLOT_NS)),
+            request_slot=self._power_of_two(request_slot_ns),
+            long_request_slot=self._power_of_two(_SLOTS_IN_A_LONG_ONE * request_slot_ns),
             most_backlog=most_backlog if self._slows_senders else _NO_LIMIT,
         )
 

@@ -461,9 +461,11 @@ def test_the_plan_fits_its_tables_at_any_rate(profile, rate):
             {"isolation": {"bars": [{"depth": 9, "recent": 1}, {"depth": 10, "recent": 2}]}},
             "`depth` rising and `recent` falling",
         ),
+        ({"isolation": {"bars": []}}, "list 1 to 16 bars, not 0"),
+        ({"isolation": {"hold": "10 s"}}, "expected 100 ns to 500 ms, but found 10 s"),
     ],
 )
-def test_thresholds_out_of_order_are_refused(congestion, problem):
+def test_thresholds_out_of_order_or_range_are_refused(congestion, problem):
     with pytest.raises(ValueError, match=problem):
         leaf_spine(congestion=congestion)
 

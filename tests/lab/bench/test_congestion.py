@@ -72,6 +72,16 @@ def test_with_the_default_window_nothing_is_paused_and_the_queues_are_shorter():
     assert result.totals.peak_bytes < run(INCAST, nic__window=0).totals.peak_bytes
 
 
+@pytest.mark.parametrize("seed", [1, 7])
+def test_long_links_do_not_earn_a_windowed_sender_a_run_of_cnps(seed):
+    text = """
+    fabric: {link: {delay: 5 us}, generate: {leaves: 4, spines: 4, hosts_per_leaf: 4}}
+    traffic: [incast: {senders: 12, size: 2 MB}]
+    """
+    result = run(text, seed=seed)
+    assert result.duration_ns < 1.1 * 12 * 2e6 * 1106 / 1024 * 8 / 100
+
+
 @pytest.mark.parametrize("algorithm", ["hpcc", "swift"])
 def test_a_window_algorithm_shares_a_link_with_a_short_queue(algorithm):
     text = f"{FABRIC}traffic: [incast: {{senders: 4, size: 3 MB, from: h1..h4, to: h18}}]"
