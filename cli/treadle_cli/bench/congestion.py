@@ -18,7 +18,7 @@ def ici(
     seeds: Annotated[int, typer.Option(min=1, help="Runs of each case, with seeds from 1.")] = 5,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare ICI with PFC, DCQCN and isolation, in virtual time. It takes 12 CPU-minutes.
+    """Compare ICI with PFC and DCQCN, on both programs, in virtual time. It takes 35 CPU-minutes.
 
     Example: treadle bench ici --quick
     """
