@@ -177,7 +177,9 @@ control Queues(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
             } else {
                 flags = flags | IS_MOVING | (trend == Trend.DRAINING ? IS_DRAINING : 0);
             }
-            SET_NOTICE(IsolationKind.PROGRESS, standard.egress_port, meta.stamp, flags);
+            if (sends_notice) {
+                SET_NOTICE(IsolationKind.PROGRESS, standard.egress_port, meta.stamp, flags);
+            }
             sends_isolate = may_isolate && depth != 0;
         }
 

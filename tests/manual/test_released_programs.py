@@ -187,6 +187,7 @@ def test_the_released_algorithm_in_c_slows_a_marked_flow():
         'parameters={"keep": 0.8})]\n'
     )
     line = "treadle sim incast.yaml --plugin backoff.py --set nic.algorithm=backoff"
+    line += " --set nic.window=0"  # the upgrade step: with a window, this incast needs no marks
     slowed, unslowed = (
         json_of(f"{line} --set nic.parameters.keep={keep}") for keep in ("0.1", "1")
     )

@@ -115,7 +115,7 @@ def test_an_incast_is_named_with_its_link_and_flows_and_another_is_not():
 
 def test_pauses_are_followed_to_their_root():
     story = Story(SwitchSettings(buffer=1_000_000))
-    traffic = Traffic(story.network, NicSettings(algorithm="none"))
+    traffic = Traffic(story.network, NicSettings(algorithm="none", window=0))
     for host in ("h2", "h4", "h6"):
         traffic.send("incast", host, "h7", 10**7)
     story.train(8)

@@ -78,12 +78,13 @@ def test_every_mode_of_congestion_fits_and_marks_data_if_it_marks_at_all(profile
     entries = entries_of(controller, "leaf1")
     assert problems_of(controller, "leaf1", entries) == []
     queues = {dict(row.match)["queue"] for row in rows_of(entries, "marking")}
-    assert (Queue.DATA in queues) == (mode not in ("off", "isolation"))
+    marked = Queue.CONGESTING if (mode, profile) == ("ici", "tofino1-routing") else Queue.DATA
+    assert (marked in queues) == (mode not in ("off", "isolation"))
 
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_a_plan_fills_every_table_of_its_program_and_reads_back_unchanged(profile):
-    controller = controller_of(fabric_of(profile), **watching(profile))
+    controller = controller_of(fabric_of(profile, spraying={}), **watching(profile))
     schema = Schema(p4info_for(profile_named(profile)))
     leaf, spine = (entries_of(controller, name) for name in ("leaf1", "spine1"))
     assert [table for table in schema.tables if not rows_of([*leaf, *spine], table)] == []

@@ -87,7 +87,8 @@ def test_ctrl_c_during_the_start_leaves_nothing_behind(treadle, moment):
         eventually((LabFiles(treadle.home).run / moment).exists)
         os.killpg(starting.pid, signal.SIGINT)
         assert "Traceback" not in starting.communicate()[1]
-    assert starting.returncode == 130
+    # CPython ends by the signal if it came inside `exec`, even once handled. A shell shows 130 too.
+    assert starting.returncode in (130, -signal.SIGINT)
     assert leftovers(treadle) == []
 
 
