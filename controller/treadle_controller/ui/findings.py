@@ -53,11 +53,12 @@ def traffic_findings(topology: Topology, scene: Scene) -> list[Finding]:
 
 
 def flows_behind(wire: int, flows: Sequence[Flow]) -> list[Flow]:
-    """Return the flows that fill a wire, heaviest first: the heavy, and any isolated there."""
+    """Return the flows that fill a wire, heaviest first: the heavy, and the isolated. One that
+    has just been slowed sends nothing for a moment, but its packets are still in the queue."""
     here = [(flow, hop) for flow in flows for hop in flow.hops if hop.wire == wire]
     weights = {flow.key: hop.share or flow.rate_bps or 0 for flow, hop in here}
     least = max(weights.values(), default=0) / 4
-    heavy = [flow for flow, hop in here if hop.isolated or weights[flow.key] > least]
+    heavy = [flow for flow, _ in here if flow.isolated or weights[flow.key] > least]
     return sorted(heavy, key=lambda flow: -weights[flow.key])
 
 

@@ -21,6 +21,7 @@ name: {json.dumps(MARKUP)}
 fabric:
   generate: {{leaves: 3, spines: 2, hosts_per_leaf: 3}}
   congestion: {{mode: ici}}
+nic: {{window: 0}}
 traffic:
   - incast: {{name: {json.dumps(MARKUP)}, to: h9, senders: 4, size: 500 kB}}
   - collective: {{name: sums, operation: in-network, hosts: [h1, h2, h4], size: 100 kB}}
