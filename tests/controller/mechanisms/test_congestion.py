@@ -419,7 +419,8 @@ def test_an_overfull_table_isolates_too_much_but_loses_and_reorders_nothing():
         leaf.send(flow, size=60), leaf.wait(1000)
     leaf.wait(10**7)
     assert (leaf.reordered(), len(leaf.packets)) == (0, leaf.numbers.total())
-    leaf.send(200_000), leaf.wait(10**7)  # whose leaving tells ingress that the queue is empty
+    out_of_use_ns = 30_000_000  # until then the first bar holds, and here every packet reaches it
+    leaf.wait(out_of_use_ns), leaf.send(200_000), leaf.wait(out_of_use_ns)
     assert leaf.queue_of(200_000) is Queue.DATA
 
 
