@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tests.lab.sim.training.configs import FABRIC, job_of, loaded
 from treadle_cli.main import app
-from treadle_core.chakra import COLLECTIVES, Attribute, GlobalMetadata, Node, NodeType
+from treadle_core.chakra import COLLECTIVES, Attribute, GlobalMetadata, Inputs, Node, NodeType
 from treadle_core.errors import TreadleError
 from treadle_lab.sim.run import simulate
 
@@ -192,8 +192,39 @@ def test_a_bad_trace_is_refused_with_the_cause(chakra, ranks, problem):
 def test_a_missing_rank_is_named(chakra, tmp_path):
     item = chakra(*[[SUM]] * 3)
     (tmp_path / "job.1.et").unlink()
-    with pytest.raises(TreadleError, match=r"job\.1\.et is missing"):
+    with pytest.raises(TreadleError, match=r"job\.1\.et is missing: .* for rank 1$"):
         loaded(item)
+
+
+def groups(values):
+    name = "## process_group:init ##"
+    return Node(id=2, name=name, type=NodeType.METADATA, inputs=Inputs(values=values))
+
+
+WORLD = json.dumps([{"pg_name": "0", "ranks": [], "group_size": 4, "group_count": 9}])
+
+
+@pytest.mark.parametrize(
+    "witness",
+    [
+        groups(str([WORLD])),
+        groups(json.dumps([WORLD])),
+        groups("""['[{"pg_name": "1", "ranks": [1, 3]}, {"pg_name": "2", "ranks": [0]}]']"""),
+        groups("""['[{"pg_name": "1", "ranks": [0, 3, ...']"""),
+        collective(2, "broadcast", 8, comm_src=3, pg_name="1"),
+        node(2, NodeType.SEND, comm_dst=3, comm_size=8),
+        node(2, NodeType.RECEIVE, comm_src=3),
+    ],
+    ids=["size", "size in JSON", "members", "cut short", "root", "send", "receive"],
+)
+def test_a_trace_that_shows_more_ranks_than_it_has_files_is_refused(chakra, witness):
+    problem = r"job\.2\.et is missing: node 2 of job\.1\.et shows a rank 3, .* ranks 2 to 3$"
+    with pytest.raises(TreadleError, match=problem):
+        loaded(chakra([SUM], [SUM, witness]))
+
+
+def test_a_trace_with_all_the_ranks_of_its_groups_runs(chakra):
+    assert job_of(chakra(*[[SUM, groups(str([WORLD]))]] * 4))["gpus"] == 4
 
 
 def test_the_timeline_has_every_task_of_every_row(chakra, tmp_path):
