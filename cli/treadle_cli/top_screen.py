@@ -191,7 +191,7 @@ def _tables(poll: Poll, rows: int) -> dict[str, Rows]:
                 "load": _bar(link["load_percent"]) if link["load_known"] else "unknown",
                 "rate": format_rate(link["load_bps"]) if link["load_known"] else None,
                 "queue": scene.depth_in_words(link["depth"]) if link["depth"] else None,
-                "wait": format_duration(link["wait_ns"]) if link["depth"] else None,
+                "wait": _wait(link["wait_ns"]) if link["depth"] else None,
                 "note": link["problem"] or in_words(link["senders"]),
             }
             for link in found["links"]
@@ -222,6 +222,10 @@ def _busiest(scene: Scene) -> list[int]:
 
     wires = [wire for wire in range(len(scene.load)) if any(weight(wire))]
     return sorted(wires, key=weight, reverse=True)
+
+
+def _wait(wait_ns: int | None) -> str:
+    return "?" if wait_ns is None else format_duration(wait_ns)
 
 
 def _worst(flows: list[Flow]) -> list[Flow]:

@@ -73,11 +73,12 @@ def _trees(job: str, source: str | None, destination: str | None) -> Any:
 def _row(hop: dict[str, Any]) -> dict[str, Any]:
     from treadle_core.units import format_duration
 
+    latency_ns, queue, depth = hop["latency_ns"], hop["queue"], hop["queue_depth"]
     return {
         "from": hop["came_from"],
         "switch": hop["switch"],
         "to": hop["went_to"] or "(the sum)",
-        "latency": format_duration(hop["latency_ns"]),
-        "queue": hop["queue"],
-        f"depth in {hop['queue_unit']}": hop["queue_depth"],
+        "latency": "?" if latency_ns is None else format_duration(latency_ns),
+        "queue": "?" if queue is None else queue,
+        f"depth in {hop['queue_unit']}": "?" if depth is None else depth,
     }

@@ -115,14 +115,20 @@ def _root_of_pauses(picture: Picture, links: Iterable[LinkView]) -> Cause | None
 
 
 def _congestion(queues: Sequence[QueueView], job: str | None) -> Cause | None:
-    """Name the port where flows other than `job`'s own cause the longest wait."""
+    """Name the port where flows other than `job`'s own cause the longest wait.
+
+    If some switch does not report waits, the queues are compared by their depths.
+    """
+    queues_seen = [queue for queue in queues if queue.samples >= _LEAST_SAMPLES]
+    are_timed = all(queue.latency_ns is not None for queue in queues_seen)
     culprits: dict[str, Counter[FlowName]] = defaultdict(Counter)
     scores: Counter[str] = Counter()
-    for queue in (queue for queue in queues if queue.samples >= _LEAST_SAMPLES):
+    for queue in queues_seen:
+        length = queue.latency_ns if are_timed else queue.depth
         for each in (each for each in queue.flows if job is None or each.flow.job != job):
             samples = round(each.share * queue.samples)
             culprits[queue.source][each.flow] += samples
-            scores[queue.source] += samples * max(queue.latency_ns, 1)
+            scores[queue.source] += samples * (length or 1)
     if not scores:
         return None
     [(port, _)] = scores.most_common(1)

@@ -121,14 +121,14 @@ class Context:
         came, went = (
             self.port(hop["node"], hop.get(k, 0)) for k in ("ingress_port", "egress_port")
         )
-        nowhere = "" if hop.get("egress_port") == REPORT_NO_PORT else "?"
+        nowhere = "" if came and hop.get("egress_port") == REPORT_NO_PORT else "?"
         return HopView(
             self.fabric.switch_by_id[hop["node"]].name,
             came[1].peer.node if came else "?",
             went[1].peer.node if went else nowhere,
-            hop.get("latency", 0) * self.profile.tick_ns,
-            hop.get("queue", 0),
-            self.depth(hop["node"], hop.get("depth", 0)),
+            hop["latency"] * self.profile.tick_ns if "latency" in hop else None,
+            hop.get("queue"),
+            self.depth(hop["node"], hop["depth"]) if "depth" in hop else None,
             self.depth_unit,
             came[0].port if came else 0,
             went[0].port if went else 0,

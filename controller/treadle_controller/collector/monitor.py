@@ -171,7 +171,7 @@ class Monitor:
             records, matching = self.collector.flows(since_ns, limit, wanted)
             views += [picture.flow_view(context, record, now_ns) for record in records]
             count += matching
-        return sorted(views, key=lambda view: view.latency_ns, reverse=True)[:limit], count
+        return sorted(views, key=lambda view: view.latency_ns or 0, reverse=True)[:limit], count
 
     def _between(self, source: str | None, destination: str | None) -> FlowFilter:
         """Any NIC of a bond stands for the whole host, since they share their addresses."""

@@ -1,10 +1,10 @@
 """Makes the parts of a `Picture` from the counters' rates and the reports' records."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from treadle_controller.collector.context import Context
-from treadle_controller.collector.reports import IP, IPV6, Branch, Flow, FlowRecord, Sighting
+from treadle_controller.collector.reports import IP, IPV6, Branch, Flow, FlowRecord, Hop, Sighting
 from treadle_controller.collector.views import (
     DropView,
     FlowName,
@@ -18,6 +18,7 @@ from treadle_controller.collector.views import (
 from treadle_controller.fabric import End
 from treadle_controller.v1model.counters import Key
 from treadle_core.wire.base import DropReason, Queue
+from treadle_core.wire.telemetry import REPORT_NO_PORT
 
 _FLOWS_NAMED = 16  # for each queue, and each kind of drop
 _QUEUES = {queue.value: queue.name.lower() for queue in Queue}
@@ -61,7 +62,8 @@ def queue_views(context: Context, samples: Iterable[Sighting]) -> list[QueueView
     for (node, number, queue), seen in by_queue.items():
         if not (found := context.port(node, number)):
             continue
-        count = sum(each.reports for each in seen)
+        count, timed = sum(each.reports for each in seen), sum(each.timed for each in seen)
+        waited_ns = sum(each.latency_sum for each in seen) * context.profile.tick_ns
         views.append(
             QueueView(
                 str(found[0]),
@@ -70,7 +72,7 @@ def queue_views(context: Context, samples: Iterable[Sighting]) -> list[QueueView
                 context.depth(node, sum(each.depth_sum for each in seen) / count),
                 context.depth(node, max(each.peak_depth for each in seen)),
                 context.depth_unit,
-                sum(each.latency_sum for each in seen) * context.profile.tick_ns // count,
+                waited_ns // timed if timed else None,
                 count,
                 [FlowShare(name, times / count) for name, times in _heaviest(context, seen)],
             )
@@ -118,7 +120,7 @@ def drop_views(
 def flow_view(context: Context, record: FlowRecord, now_ns: int) -> FlowView:
     """Return a watched IP flow."""
     path, name = context.path_view(record.path), context.flow_name(record.path.flow)
-    latency_ns = sum(hop.latency_ns for hop in path.hops)
+    latency_ns = _latency_ns(sum, path.hops)
     age_s = max(now_ns - record.seen_ns, 0) / 1e9
     return FlowView(name, path.hops, path.complete, latency_ns, record.path_changes, age_s)
 
@@ -133,24 +135,37 @@ def tree_views(context: Context, branches: Iterable[Branch], now_ns: int) -> lis
         trees[branch.flow].append(branch)
     switches, views = context.fabric.switches, []
     for flow, tree in trees.items():
-        if not (hops := context.hop_views(tuple(branch.hop for branch in tree))):
+        if not (hops := context.hop_views(tuple(map(_hop_of, tree)))):
             continue
         hops.sort(key=lambda h: (switches[h.switch].tier, switches[h.switch].id, h.egress_port))
         # A tree is complete if every switch that a hop names has a hop of its own.
         named = {node for hop in hops for node in (hop.came_from, hop.went_to) if node in switches}
         complete = named - context.fabric.plain_switches <= {hop.switch for hop in hops}
         age_s = max(now_ns - max(branch.seen_ns for branch in tree), 0) / 1e9
-        latency_ns = max(hop.latency_ns for hop in hops)
+        latency_ns = _latency_ns(max, hops)
         if flow.kind in (IP, IPV6):
             path = _along_the_cables(hops, context.fabric.plain_switches)
             is_one_path = len(path) == len(tree) and "?" not in (
                 path[0].came_from,
                 path[-1].went_to,
             )
-            complete, latency_ns = complete and is_one_path, sum(hop.latency_ns for hop in path)
+            complete, latency_ns = complete and is_one_path, _latency_ns(sum, path)
             hops = path + [hop for hop in hops if hop not in path]
         views.append(FlowView(context.flow_name(flow), hops, complete, latency_ns, 0, age_s))
     return views
+
+
+def _hop_of(branch: Branch) -> Hop:
+    """A job's packet that a switch consumed has waited in no queue there."""
+    if branch.flow.kind in (IP, IPV6) or branch.hop.get("egress_port") != REPORT_NO_PORT:
+        return branch.hop
+    return {"latency": 0, "queue": 0, "depth": 0} | branch.hop
+
+
+def _latency_ns(combine: Callable[[list[int]], int], hops: Sequence[HopView]) -> int | None:
+    """Combine the hops' latencies, if all of them are known."""
+    known = [hop.latency_ns for hop in hops if hop.latency_ns is not None]
+    return combine(known) if hops and len(known) == len(hops) else None
 
 
 def _along_the_cables(hops: list[HopView], plain: frozenset[str]) -> list[HopView]:

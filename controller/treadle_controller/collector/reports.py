@@ -76,6 +76,8 @@ class Sighting(NamedTuple):
     depth_sum: int
     peak_depth: int
     latency_sum: int
+    timed: int
+    """How many of the reports had a latency."""
 
 
 class Branch(NamedTuple):
@@ -219,7 +221,8 @@ class Collector:
         dropped: list[Sighting] = []
         count = self._c.collector_samples(self._collector, self._sightings)
         for each in self._sightings[0:count]:
-            key, sums = each.key, (each.count, each.depth_sum, each.peak_depth, each.latency_sum)
+            key = each.key
+            sums = each.count, each.depth_sum, each.peak_depth, each.latency_sum, each.timed
             sighting = Sighting(_flow(key.flow, each), key.node, key.port, key.detail, *sums)
             (queued if key.kind == self._c.SEEN_QUEUED else dropped).append(sighting)
         return queued, dropped
@@ -257,5 +260,5 @@ def _stacked_hop(stack: Any, data: bytes) -> Hop:
 
 
 def _last_hop(hop: Any) -> Hop:
-    names = _hop_layout(wire.INT_NODE | hop.metadata_bits & _REPORTED).widths
+    names = _hop_layout(wire.INT_NODE | hop.known_bits & _REPORTED).widths
     return {name: getattr(hop, name) for name in names}

@@ -67,15 +67,16 @@ class FlowName:
 class HopView:
     """One switch on a path. `queue_depth` is in `queue_unit`, as it was when the packet left.
 
-    `went_to` is empty where the switch consumed the packet in an aggregation.
+    `went_to` is empty where the switch consumed the packet in an aggregation. What the switch did
+    not report is null.
     """
 
     switch: str
     came_from: str
     went_to: str
-    latency_ns: int
-    queue: int
-    queue_depth: int
+    latency_ns: int | None
+    queue: int | None
+    queue_depth: int | None
     queue_unit: str
     ingress_port: int = 0
     egress_port: int = 0
@@ -101,8 +102,8 @@ class FlowView:
     flow: FlowName
     hops: list[HopView]
     complete: bool
-    latency_ns: int
-    """The sum of a path's hops, or a tree's slowest hop."""
+    latency_ns: int | None
+    """The sum of a path's hops, or a tree's slowest hop. Null if a hop's is."""
     path_changes: int
     age_s: float
     """The time since its last report."""
@@ -155,7 +156,8 @@ class QueueView:
     """The samples' mean."""
     peak_depth: int
     unit: str
-    latency_ns: int
+    latency_ns: int | None
+    """The mean of the samples that had one."""
     samples: int
     flows: list[FlowShare]
 

@@ -93,11 +93,14 @@ def _congested(topology: Topology, scene: Scene) -> Iterator[Finding]:
     long = [
         wire
         for wire, (depth, wait_ns) in scene.queues.items()
-        if (depth >= _LONG[scene.queue_unit] and wait_ns >= _LONG_NS) or wire in scene.drops
+        if (depth >= _LONG[scene.queue_unit] and (wait_ns is None or wait_ns >= _LONG_NS))
+        or wire in scene.drops
         if scene.paused.get(wire, 0) < _PAUSED_SHARE
     ]
     # A queue in front of a host comes first, since those upstream of it often only follow from it.
-    long.sort(key=lambda wire: (topology.leads_to_a_host(wire), scene.queues[wire]), reverse=True)
+    long.sort(
+        key=lambda wire: (topology.leads_to_a_host(wire), scene.queues[wire].depth), reverse=True
+    )
     flows_on: dict[int, list[Flow]] = defaultdict(list)
     for flow in scene.flows if long else ():
         for wire in {hop.wire for hop in flow.hops}:
@@ -112,7 +115,8 @@ def _congested(topology: Topology, scene: Scene) -> Iterator[Finding]:
         is_incast = len(senders) >= _INCAST_SENDERS and topology.leads_to_a_host(wire)
         title = f"{'Incast' if is_incast else 'Congestion'} at {topology.label(wire)}"
         depth, wait_ns = scene.queues[wire]
-        detail = f"Up to {scene.depth_in_words(depth)} wait there for {format_duration(wait_ns)}"
+        detail = f"Up to {scene.depth_in_words(depth)} wait there"
+        detail += "" if wait_ns is None else f" for {format_duration(wait_ns)}"
         detail += f", and it drops {scene.drops[wire]:,} packets." if wire in scene.drops else "."
         if flows:
             detail += f" Traffic from {in_words(f.source or f.kind for f in flows)} fills it"

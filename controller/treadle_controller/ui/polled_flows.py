@@ -25,7 +25,9 @@ def flows_of(topology: Topology, picture: Picture) -> list[Flow]:
         for hop in watched.hops:
             for wire in topology.wires_from([f"{hop.switch}:{hop.ingress_port}"]):
                 note(watched.flow, str(topology.ends(wire)[1]))
-            note(watched.flow, f"{hop.switch}:{hop.egress_port}", latency_ns=hop.latency_ns)
+            # The page adds up the latencies that it is given, and a part must not pass for all.
+            latency_ns = None if watched.latency_ns is None else hop.latency_ns
+            note(watched.flow, f"{hop.switch}:{hop.egress_port}", latency_ns=latency_ns)
     samples: dict[str, int] = {}
     for queue in picture.queues:
         samples[queue.source] = samples.get(queue.source, 0) + queue.samples

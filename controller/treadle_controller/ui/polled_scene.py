@@ -84,10 +84,11 @@ def _traffic(topology: Topology, picture: Picture, failed: Collection[str]) -> S
     queues: dict[int, Backlog] = {}
     for queue in picture.queues:
         for wire in topology.wires_from([queue.source]):
-            depth, wait_ns = queues.get(wire, (0, 0))
+            depth, wait_ns = queues.get(wire, (0, None))
+            waits_ns = [each for each in (wait_ns, queue.latency_ns) if each is not None]
             # A port's queues peak at different moments, as when an incast moves from the data
             # queue to the congesting one, so the sum of their peaks was never there.
-            queues[wire] = Backlog(max(depth, queue.peak_depth), max(wait_ns, queue.latency_ns))
+            queues[wire] = Backlog(max(depth, queue.peak_depth), max(waits_ns, default=None))
     flows = flows_of(topology, picture)
     return Scene(
         0,

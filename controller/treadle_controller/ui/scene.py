@@ -156,7 +156,7 @@ class Backlog(NamedTuple):
     """The peak depth of a wire's egress queues, and the queueing delay."""
 
     depth: int
-    wait_ns: int
+    wait_ns: int | None
 
 
 @dataclass(frozen=True)

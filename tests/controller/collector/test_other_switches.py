@@ -5,6 +5,7 @@ draw. Where an example says only "node id of hop 2", that is 2, and its queue ho
 """
 
 import random
+from dataclasses import asdict
 from ipaddress import ip_address
 
 import pytest
@@ -14,10 +15,12 @@ from scapy.layers.l2 import Ether
 
 from tests.ptf.packets import FABRIC, ROUTER
 from tests.support import int_vectors as v
-from treadle_controller.collector import reports
+from treadle_cli.trace import _row as trace_row
+from treadle_controller.collector import causes, reports
 from treadle_controller.collector.context import Context
 from treadle_controller.collector.metrics import metrics_text
 from treadle_controller.collector.monitor import Monitor
+from treadle_controller.collector.picture import queue_views
 from treadle_controller.collector.reports import Collector, Flow
 from treadle_controller.fabric import build_fabric
 from treadle_controller.fabric.telemetry import OtherSwitches
@@ -315,6 +318,59 @@ def test_each_switchs_own_report_of_a_flow_is_put_in_the_order_of_its_path(versi
     (shown,) = monitor.flows()
     assert [hop.switch for hop in shown.hops] == route[1:-1]
     assert (shown.flow.label, shown.complete, shown.latency_ns) == (label, True, 6)
+
+
+LEAF = FABRIC.switches["leaf1"]
+ALL_ONES = words("ffffffff")
+
+
+def monitor_of(*reports):
+    monitor = Monitor(Context(FABRIC, EMBEDDED, 10**9))
+    for sequence, each in enumerate(reports):
+        monitor.collector.take_datagram(v.group(LEAF.id, sequence) + each)
+    return monitor
+
+
+def queued(port, depth, latency=b""):
+    bits = v.PORTS | v.QUEUE | v.LATENCY * bool(latency)
+    return v.report("Q", bits, v.ports(1, port) + latency + v.queue(1, depth), ORIGINAL, v.IPV4)
+
+
+def queues_of(*reports):
+    monitor = monitor_of(*reports)
+    return queue_views(monitor.context, monitor.collector.take_samples()[0])
+
+
+@pytest.mark.parametrize(
+    ("bits", "metadata"), [(0, b""), (v.LATENCY | v.QUEUE, 2 * ALL_ONES)], ids=["absent", "ones"]
+)
+def test_a_latency_or_depth_that_a_hop_lacks_is_unknown_and_so_is_the_paths(bits, metadata):
+    first = FABRIC.switches["spine1"].id.to_bytes(4) + (500).to_bytes(4) + v.queue(0, 0)
+    header = stack(v.NODE | v.LATENCY | v.QUEUE, [first])
+    packet = encapsulated("new UDP header", 1, header)[0] + bytes(3)
+    report = v.report("F", v.PORTS | bits, v.ports(3, 1) + metadata, packet, v.IPV4)
+    (shown,) = monitor_of(report).flows()
+    measured = [(hop.latency_ns, hop.queue, hop.queue_depth) for hop in shown.hops]
+    assert (measured, shown.latency_ns) == ([(500, 0, 0), (None, None, None)], None)
+    assert [*trace_row(asdict(shown.hops[1])).values()][3:] == ["?"] * 3
+
+
+def test_a_queues_wait_is_the_mean_of_the_reports_that_have_one():
+    untimed = queued(1, 100), queued(1, 100, ALL_ONES)
+    assert [queue.latency_ns for queue in queues_of(*untimed)] == [None]
+    (queue,) = queues_of(*untimed, queued(1, 100, (900).to_bytes(4)))
+    assert (queue.latency_ns, queue.samples) == (900, 3)
+
+
+def test_a_depth_of_all_ones_is_no_sample_of_a_queue():
+    report = v.report("Q", v.PORTS | v.QUEUE, v.ports(1, 2) + ALL_ONES, ORIGINAL, v.IPV4)
+    collector = monitor_of(report).collector
+    assert (collector.take_samples(), collector.counts.unshown) == (([], []), {"no_queue": 1})
+
+
+def test_a_deep_queue_with_no_wait_is_blamed_before_a_shallow_one_that_has_one():
+    queues = queues_of(*[queued(1, 9000), queued(2, 200, (900).to_bytes(4))] * 50)
+    assert causes._congestion(queues, None).link[0] == "leaf1:1"
 
 
 def test_damaged_reports_are_each_read_or_counted():

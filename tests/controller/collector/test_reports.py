@@ -103,8 +103,8 @@ def test_a_datagram_may_hold_several_reports_and_the_last_may_run_to_its_end():
     collector = fed(last_hop("Q", depth=10) + dropped + last_hop("QF", depth=30, length=0xFF))
     assert collector.counts == ReportCounts(received=3, flow=1, queue=2, drop=1, paths=1)
     assert collector.take_samples() == (
-        [Sighting(TCP_FLOW, 4, 1, 1, reports=2, depth_sum=40, peak_depth=30, latency_sum=1400)],
-        [Sighting(TCP_FLOW, 4, 2, 7, 1, 0, 0, 0)],
+        [Sighting(TCP_FLOW, 4, 1, 1, 2, depth_sum=40, peak_depth=30, latency_sum=1400, timed=2)],
+        [Sighting(TCP_FLOW, 4, 2, 7, 1, 0, 0, 0, 0)],
     )
     assert collector.take_samples() == ([], [])
 

@@ -94,6 +94,7 @@ static void tally(struct collector *collector, struct table *table, const struct
     sighting->count++;
     sighting->depth_sum += report->hop.depth;
     sighting->latency_sum += report->hop.latency;
+    sighting->timed += !!(report->hop.known_bits & INT_LATENCY);
     if (report->hop.depth > sighting->peak_depth)
         sighting->peak_depth = report->hop.depth;
 }
@@ -243,7 +244,7 @@ static void take_report(struct collector *collector, struct report *report) {
         tally(collector, &collector->samples, report, SEEN_DROPPED, port_of(hop), report->reason);
         return;
     }
-    if (report->congested && (~hop->metadata_bits & (INT_PORTS | INT_QUEUE)))
+    if (report->congested && (~hop->known_bits & (INT_PORTS | INT_QUEUE)))
         counts->unshown[UNSHOWN_NO_QUEUE]++;
     else if (report->congested)
         tally(collector, &collector->samples, report, SEEN_QUEUED, port_of(hop), hop->queue);

@@ -65,6 +65,7 @@ struct hop {
     uint32_t node, latency, depth;
     uint16_t ingress_port, egress_port;
     uint16_t metadata_bits; /* which of these the report had */
+    uint16_t known_bits;    /* less those that are all ones, which the switch could not supply */
     uint8_t queue;
 };
 
@@ -107,6 +108,7 @@ struct sighting {
     struct hop latest;
     uint64_t seen_ns, depth_sum, latency_sum;
     uint32_t count, peak_depth;
+    uint32_t timed; /* how many of the reports had a latency */
     uint8_t ipv6[32];
 };
 

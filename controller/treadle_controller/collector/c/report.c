@@ -30,13 +30,22 @@ bool read_group(struct bytes *rest, struct group *group) {
     return true;
 }
 
+/* Reads a word of metadata. A switch fills with ones whatever it cannot supply. */
+static uint32_t read_word(const uint8_t *at, uint16_t bit, struct hop *hop) {
+    uint32_t word = load(at, 4);
+    if (word != UINT32_MAX)
+        return word;
+    hop->known_bits &= ~bit;
+    return 0;
+}
+
 static bool read_metadata(struct bytes *rest, uint32_t size, struct report *report) {
     const uint8_t *fixed = take(rest, 8), *at;
     if (!fixed || !(at = take(rest, size)))
         return false;
     struct hop *hop = &report->hop;
     /* In a report, the bit that means "node id" in INT is reserved. The group header has the id. */
-    uint16_t bits = hop->metadata_bits = load(fixed, 2) & ~INT_NODE;
+    uint16_t bits = hop->metadata_bits = hop->known_bits = load(fixed, 2) & ~INT_NODE;
     if (bytes_for(bits) > size)
         return false;
     report->is_own = load(fixed + 2, 2) == INT_DOMAIN;
@@ -51,12 +60,13 @@ static bool read_metadata(struct bytes *rest, uint32_t size, struct report *repo
         at += 4;
     }
     if (bits & INT_LATENCY) {
-        hop->latency = load(at, 4);
+        hop->latency = read_word(at, INT_LATENCY, hop);
         at += 4;
     }
     if (bits & INT_QUEUE) {
-        hop->queue = at[0];
-        hop->depth = load(at + 1, 3);
+        uint32_t word = read_word(at, INT_QUEUE, hop);
+        hop->queue = word >> 24;
+        hop->depth = word & 0xFFFFFF;
         at += 4;
     }
     if (bits & INT_INGRESS_TIME)

@@ -109,8 +109,8 @@ function flowNote(fabric, flow) {
 function wireCard(fabric, scene, wire, hop = {}) {
   const load = Math.round(scene.load[wire]),
     [depth, wait] = scene.queues[wire] ?? [];
-  const queue =
-    depth && `${format.depth(depth, scene.queue_unit)} queued, ${format.duration(wait)}`;
+  const waited = depth && (wait === null ? "unknown wait" : format.duration(wait));
+  const queue = depth && `${format.depth(depth, scene.queue_unit)} queued, ${waited}`;
   const down = scene.down[wire >> 1],
     isKnown = !scene.unknown_load.has(wire),
     rate = format.rate(fabric.wires[wire].rate);
