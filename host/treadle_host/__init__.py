@@ -2,7 +2,7 @@
 
 from treadle_core.errors import TreadleError
 from treadle_host.aggregation import Compression, MismatchError
-from treadle_host.aggregation.errors import CollectiveTimeoutError
+from treadle_host.aggregation.errors import CollectiveTimeoutError, OutOfStepError
 from treadle_host.codecs import LowRank, TimeBudget
 from treadle_host.collectives import Work
 from treadle_host.departures import RankLostError
@@ -17,6 +17,7 @@ __all__ = [
     "LowRank",
     "MismatchError",
     "MulticastSettings",
+    "OutOfStepError",
     "RankLostError",
     "TimeBudget",
     "TreadleError",

@@ -24,6 +24,7 @@ from treadle_host.multicast import Delivery, Message, Multicaster, MulticastSett
 from treadle_host.placement import Placement
 from treadle_host.session import Session
 from treadle_host.subgroups import Subgroups
+from treadle_host.waits import Needs, Waits
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -44,7 +45,12 @@ def _waiting(
 class Job:
     """Made by `join`. Leaving its `with` block gives up the rank."""
 
-    def __init__(self, session: Session, multicast: MulticastSettings | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        multicast: MulticastSettings | None = None,
+        waits: Waits | None = None,
+    ) -> None:
         self.session = session
         membership = session.membership
         self.name = membership.job.name
@@ -53,7 +59,11 @@ class Job:
         self._process = os.getpid()
         self._cleanup = ExitStack()
         self._cleanup.callback(session.close)
-        self._placement, self._subgroups = Placement(membership), Subgroups(session)
+        self.waits = waits or Waits(self.name)
+        """What the program waits for. From that the controller finds ranks that are out of step."""
+        self.waits.background_calls.append(self._uncounted_calls)
+        self._cleanup.callback(self.waits.close)
+        self._placement, self._subgroups = Placement(membership), Subgroups(session, self.waits)
         self._lock, self._is_closed = threading.RLock(), False
         self._open_subgroups: list[Job] = []
         self._communicator: Communicator | None = None
@@ -68,7 +78,7 @@ class Job:
         else:
             self.multicaster = SharedNicMulticaster(session, multicast, self._open_communicator())
             self._cleanup.push(lambda failure, *_: self.multicaster.close(flush=not failure))
-        self.experts = Experts(session, self.multicaster)
+        self.experts = Experts(session, self.multicaster, self.waits)
         """The counters of `dispatch` and `combine`, and why the switches last failed to sum."""
 
     def __enter__(self) -> Self:
@@ -203,7 +213,8 @@ class Job:
         It has trees of its own, its calls are independent of this job's, and it ends with this one.
         """
         self._check_usable()
-        group = _job_of(self._subgroups.join(ranks, timeout), self.multicaster.settings)
+        session, waits = self._subgroups.join(ranks, timeout)
+        group = _job_of(session, self.multicaster.settings, waits)
         self._open_subgroups.append(group)
         group._cleanup.callback(self._open_subgroups.remove, group)
         return group
@@ -230,7 +241,9 @@ class Job:
             self._check_usable()
             if not self._communicator:
                 aggregator = self.aggregation if self._placement.is_leader else None
-                self._communicator = Communicator(self.session, aggregator, self._nic_multicaster)
+                self._communicator = Communicator(
+                    self.session, aggregator, self._nic_multicaster, self.waits
+                )
             return self._communicator
 
     def _close_transports(self, *, flush: bool) -> None:
@@ -239,6 +252,9 @@ class Job:
             flush &= not communicator.transfers.is_multicasting  # nobody needs the rest of that
         if self._nic_multicaster:
             self._nic_multicaster.close(flush=flush)
+
+    def _uncounted_calls(self) -> Needs:
+        return None if "aggregation" in vars(self) and self.aggregation.was_started_directly else ()
 
     def _ending(self, error: BaseException | None) -> Ending:
         failure = self._communicator.failure if self._communicator else None
@@ -296,12 +312,16 @@ def join(
     )
     job = _job_of(session, multicast)
     job._close_at_exit()
+    if not wait_for_replacement:  # a new process would count its calls from 0
+        session.watch(job.waits)
     return job
 
 
-def _job_of(session: Session, multicast: MulticastSettings | None) -> Job:
+def _job_of(
+    session: Session, multicast: MulticastSettings | None, waits: Waits | None = None
+) -> Job:
     try:
-        return Job(session, multicast)
+        return Job(session, multicast, waits)
     except BaseException:
         session.ending = "failed"
         session.close()

@@ -5,9 +5,10 @@ import json
 import secrets
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from http import HTTPStatus
 from typing import Any
 
@@ -18,6 +19,7 @@ from treadle_core.client import Client, HungError, RefusedError, UnreachableErro
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Departure, Ending, Membership, Progress
 from treadle_core.settings import setting
+from treadle_core.waits import WaitReport
 from treadle_host.departures import lost_rank_error
 from treadle_host.driver import Driver, SocketDriver
 from treadle_host.interfaces import FrameFilter, interfaces_by_mac, udp_sink
@@ -27,6 +29,8 @@ from treadle_host.local_links import Links, OnMessage, SocketLinks
 from treadle_host.loop import Loop, ThreadLoop
 from treadle_host.placement import Placement
 from treadle_host.session import Session, SubgroupRequest
+from treadle_host.wait_reporter import report_waits
+from treadle_host.waits import Waits, deadlock_error
 
 _POLL_S = 5.0
 _SUBGROUP_POLL_S = 0.5  # so that a subgroup that is forming sees a death in its job in time
@@ -50,6 +54,7 @@ class _RankStatus:
     departures: tuple[Departure, ...]
     is_open: bool
     has_lifeline: bool
+    deadlock: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def final_departures(self) -> tuple[Departure, ...]:
@@ -90,6 +95,7 @@ class LiveSession:
         self.ending: Ending = "left"
         self._listeners: list[Callable[[Membership], None]] = []
         self._drivers: list[Driver] = []
+        self._subgroups: list[weakref.ref[LiveSession]] = []
         self._loop: ThreadLoop | None = None
         self._opened = ExitStack()
         self._failure: TreadleError | None = None
@@ -145,7 +151,7 @@ class LiveSession:
         return SocketLinks(self._loop.events, self._membership.rank, name_of, on_message)
 
     def join_subgroup(self, request: SubgroupRequest) -> Session:
-        return LiveSession(
+        subgroup = LiveSession(
             request.name,
             request.rank,
             request.world_size,
@@ -156,6 +162,13 @@ class LiveSession:
             controller=self._controller,
             check_parent=request.check_parent,
         )
+        self._subgroups.append(weakref.ref(subgroup, self._subgroups.remove))
+        return subgroup
+
+    def watch(self, waits: Waits) -> None:
+        """Have the controller told of long waits, so that it can end those that are in vain."""
+        job = waits, len(self._membership.job.members), self._report_wait, self._closed
+        threading.Thread(target=report_waits, args=job, name="treadle-waits", daemon=True).start()
 
     def listen(self, listener: Callable[[Membership], None]) -> None:
         self._listeners.append(listener)
@@ -197,6 +210,15 @@ class LiveSession:
                     break
             self._closed.wait(_CHANGE_RETRY_S)
         self._epochs_to_replace.discard(after)
+
+    def _report_wait(self, report: WaitReport) -> bool:
+        """Return False if that is worth trying again."""
+        path, query = f"{self._path}/wait", {"ticket": self._ticket}
+        try:
+            self._client.request_within(_LATE_ANSWER_S, "PUT", path, asdict(report), query)
+        except TreadleError as error:
+            return not _is_transient(error)
+        return True
 
     def _call(self, method: str, **query: Any) -> Any:
         within_s = query.get("wait_s", 0) + _LATE_ANSWER_S
@@ -277,6 +299,8 @@ class LiveSession:
                     continue
                 self._failure = error
             else:
+                if status.deadlock:
+                    self._fail_with_subgroups(deadlock_error(known.job.name, status.deadlock))
                 self._membership = replace(
                     status.membership or known, departures=status.final_departures
                 )
@@ -288,6 +312,13 @@ class LiveSession:
             time.sleep(self._poll_s)
             self._leave()
         self._disconnect()
+
+    def _fail_with_subgroups(self, error: TreadleError) -> None:
+        self._failure = error
+        for subgroup in filter(None, (each() for each in self._subgroups.copy())):
+            subgroup._fail_with_subgroups(error)
+            if not subgroup._closed.is_set():
+                subgroup._announce_changes(subgroup._membership)
 
     def _announce_changes(self, before: Membership) -> None:
         now = self._membership

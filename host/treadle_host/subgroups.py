@@ -1,14 +1,15 @@
 """Joins the jobs that some of a job's ranks form."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable
 
 from treadle_core.errors import TreadleError
 from treadle_core.wire.aggregation import SLOTS_OPTION
 from treadle_host.departures import lost_rank_error
+from treadle_host.multicast.errors import name_ranks
 from treadle_host.placement import Placement
 from treadle_host.session import Session, SubgroupRequest
+from treadle_host.waits import Waits
 
 _LONGEST_PREFIX = 100  # of the 128 characters that a job's name may have
 
@@ -16,12 +17,11 @@ _LONGEST_PREFIX = 100  # of the 128 characters that a job's name may have
 class Subgroups:
     """A subgroup's members find its name without a message, by counting those of the same ranks."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._made: Counter[tuple[int, ...]] = Counter()
+    def __init__(self, session: Session, waits: Waits) -> None:
+        self._session, self._waits = session, waits
 
-    def join(self, ranks: Iterable[int], timeout_s: float) -> Session:
-        """Do what `Job.subgroup` does, and return the new job's session."""
+    def join(self, ranks: Iterable[int], timeout_s: float) -> tuple[Session, Waits]:
+        """Do what `Job.subgroup` does, and return what the new job is made of."""
         job, placement = self._session.membership.job, Placement(self._session.membership)
         members = tuple(map(placement.checked_rank, ranks))
         if len(set(members)) < len(members) or placement.rank not in members:
@@ -29,9 +29,10 @@ class Subgroups:
                 f"a subgroup lists each of its ranks once, and only those call it: this is rank "
                 f"{placement.rank}, and the list is {list(members)}"
             )
-        self._made[members] += 1
-        identity = repr((job.name, job.id, job.joined, members, self._made[members]))
-        name = f"{job.name[:_LONGEST_PREFIX]}.{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+        series = f"subgroups {_digest(members)}"
+        made = self._waits.count(series)
+        identity = job.name, job.id, job.joined, members, made
+        name = f"{job.name[:_LONGEST_PREFIX]}.{_digest(identity)}"
         options = job.options
         if set(members) <= set(placement.neighbours) and "aggregation" in job.grants:
             options = {SLOTS_OPTION: 1}  # it will use none, but asking for 0 gives a warning
@@ -44,4 +45,11 @@ class Subgroups:
 
         rank = members.index(placement.rank)
         request = SubgroupRequest(name, rank, len(members), options, timeout_s, check_parent)
-        return self._session.join_subgroup(request)
+        call = f"forming a subgroup of {name_ranks(members)}"
+        with self._waits.waiting(self._waits.need(call, series, made, members)):
+            session = self._session.join_subgroup(request)
+        return session, Waits(name, self._waits, members)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]

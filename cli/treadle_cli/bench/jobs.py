@@ -12,7 +12,7 @@ def command(
     kills: Annotated[int, typer.Option(min=1, help="Trials for each kind of call.")] = 5,
     as_json: JsonFlag = False,
 ) -> None:
-    """Time how soon a call fails after the rank that it waits for is killed.
+    """Time how soon a call fails after another rank is killed or falls out of step.
 
     Example: treadle bench jobs --kills 3
     """

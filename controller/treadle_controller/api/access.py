@@ -61,6 +61,7 @@ _FOR_HOSTS = _routes(
     "POST /v1/jobs/{name}/ranks/{rank}/epoch",
     "GET /v1/jobs/{name}/ranks/{rank}/lifeline",
     "PUT /v1/jobs/{name}/ranks/{rank}/link",
+    "PUT /v1/jobs/{name}/ranks/{rank}/wait",
 )
 _LARGE_BODIES = {
     "PUT /v1/fabric": MAX_FABRIC_BYTES,

@@ -1,4 +1,4 @@
-"""The routes by which ranks join a job, renew their leases, report their links and leave."""
+"""The routes by which ranks join a job, renew their leases, report their troubles and leave."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from treadle_controller.service.service import Service
 from treadle_core.documents import Section
 from treadle_core.errors import TreadleError
 from treadle_core.jobs import Departure, Ending, Grant, Membership, Progress
+from treadle_core.waits import WaitReport
 from treadle_core.wire.base import format_mac
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -47,6 +48,8 @@ class RankView:
     is_open: bool
     """Whether processes may yet take the missing ranks."""
     has_lifeline: bool
+    deadlock: dict[str, list[int]]
+    """The ranks that wait for each other, if any do, by what they wait in."""
 
 
 @dataclass
@@ -126,8 +129,8 @@ async def watch(
 ) -> RankView:
     """Renew the rank's lease, and wait up to `wait_s` for an epoch beyond `after`.
 
-    The wait also ends when more ranks than `departures` have gone for good, and when the rank
-    has no lifeline although it says `has_lifeline`.
+    The wait also ends when more ranks than `departures` have gone for good, at a deadlock, and
+    when the rank has no lifeline although it says `has_lifeline`.
 
     The other numbers are the totals of the rank's all-reduces, from which alerts are raised.
     """
@@ -148,9 +151,12 @@ async def watch(
             membership = service.controller.membership(job, rank)
         is_held = presence.has_lifeline(process)
         has_lost_ranks = departures is not None and len(roster.final_departures) > departures
-        left_s = deadline_s - now_s()
-        if membership or has_lost_ranks or (has_lifeline and not is_held) or left_s <= 0:
-            return RankView(membership, roster.missing, roster.departures, roster.is_open, is_held)
+        deadlock, left_s = service.ranks.deadlocks.of(roster), deadline_s - now_s()
+        has_news = membership or has_lost_ranks or deadlock or (has_lifeline and not is_held)
+        if has_news or left_s <= 0:
+            return RankView(
+                membership, roster.missing, roster.departures, roster.is_open, is_held, deadlock
+            )
         await service.publisher.next_news(left_s)
 
 
@@ -179,6 +185,16 @@ async def report_link(
     if loss < service.controller.health.losses.settings.threshold:
         loss = 0
     service.health.host_links.on_report(endpoint, ticket, loss, next_s, now_s())
+
+
+@router.put("/{name}/ranks/{rank}/wait")
+async def report_wait(
+    service: Running, caller: Caller, name: str, rank: int, ticket: Ticket, report: WaitReport
+) -> None:
+    """Report what the rank's program waits for. A report with no needs takes the last one back."""
+    roster = _own_roster(service, caller, name, rank, ticket)
+    if service.ranks.deadlocks.on_report(roster, rank, report):
+        service.publisher.announce()
 
 
 @router.delete("/{name}/ranks/{rank}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from treadle_controller.changes.waves import Rollout
 from treadle_controller.controller import Controller
 from treadle_controller.jobs import NameInUseError, NameNotFreeYetError, RankRequest, Roster
+from treadle_controller.service.deadlocks import Deadlocks
 from treadle_controller.service.presence import GRACE_S, Presence, Process
 from treadle_core.jobs import Departure, Ending
 
@@ -22,7 +23,7 @@ class Ranks:
     """Tracks who holds each rank. `start_writes` sends switch writes that no request awaits."""
 
     def __init__(self, controller: Controller, start_writes: Callable[[Rollout], object]) -> None:
-        self.presence = Presence()
+        self.presence, self.deadlocks = Presence(), Deadlocks()
         self._controller, self._start_writes = controller, start_writes
         self._recent_deaths: dict[str, tuple[Departure, float]] = {}
 
@@ -34,6 +35,7 @@ class Ranks:
                 for process in filter(self.holds_rank, self.presence.advance(_TICK_S)):
                     self._start_writes(self._free_rank(process, "died"))
             self.check_leases()
+            self.deadlocks.forget_all_but(self._controller.rosters)
 
     def join(self, request: RankRequest) -> Rollout:
         """Admit a process, or raise an error that says why not, and whether to ask again."""

@@ -91,6 +91,8 @@ class Aggregator:
         self._failure: TreadleError | None = None
         self._warned_of: str | None = None
         self._stopwatch = Stopwatch()
+        self.was_started_directly = False
+        """Whether `start` has been called, which takes a turn that `Job.start` does not count."""
         if self._placement.is_leader:
             session.listen(self._on_membership)
             self._on_membership(session.membership)
@@ -137,6 +139,7 @@ class Aggregator:
         world_size = len(self._session.membership.job.members)
         request = Request(array, op, compression, timeout, world_size, copy=copy)
         self.warn_of_fallback()
+        self.was_started_directly = True
         return self.submit(request)
 
     def submit(self, request: Request) -> AllReduce:

@@ -22,6 +22,10 @@ class MismatchError(TreadleError):
         return MismatchError(f"{self}; this rank called {call}")
 
 
+class OutOfStepError(MismatchError):
+    """The ranks' calls are in orders that can never pair up. The job must start again."""
+
+
 class StillRunningError(TreadleError):
     """The engine is busy with an all-reduce of `Aggregator.start`."""
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from numbers import Real
 from typing import TypeVar
 
 import numpy as np
 
 from treadle_core.errors import TreadleError
-from treadle_host.aggregation import Aggregator, Compression, MismatchError
+from treadle_host.aggregation import DEFAULT_TIMEOUT_S, Aggregator, Compression, MismatchError
 from treadle_host.aggregation.aggregator import grant_of
 from treadle_host.aggregation.calls import Call
 from treadle_host.aggregation.errors import StillRunningError
 from treadle_host.collectives.agreement import NOTHING, Agreement
 from treadle_host.collectives.arrays import Array
-from treadle_host.collectives.mail import Channel, Mail
-from treadle_host.collectives.point_to_point import PointToPoint, Received
+from treadle_host.collectives.mail import OPENINGS, Channel, Mail
+from treadle_host.collectives.point_to_point import PointToPoint, Received, sends_to
 from treadle_host.collectives.reductions import Summands
 from treadle_host.collectives.report import Path, Report
 from treadle_host.collectives.runner import Runner, Steps, Task, Work
@@ -24,6 +26,7 @@ from treadle_host.multicast import Multicaster
 from treadle_host.multicast.engine import why_unavailable
 from treadle_host.placement import Placement
 from treadle_host.session import Session
+from treadle_host.waits import Needs, Waits
 
 _Moved = TypeVar("_Moved")
 _Result = TypeVar("_Result")
@@ -36,21 +39,25 @@ class Communicator:
     """
 
     def __init__(
-        self, session: Session, aggregator: Aggregator | None, multicaster: Multicaster | None
+        self,
+        session: Session,
+        aggregator: Aggregator | None,
+        multicaster: Multicaster | None,
+        waits: Waits,
     ) -> None:
-        self._session, self._aggregator = session, aggregator
+        self._session, self._aggregator, self._waits = session, aggregator, waits
         self.placement = Placement(session.membership)
         self.report = Report()
         self.failure: BaseException | None = None
         """What ended a collective midway. The ranks are then out of step, and none can follow."""
         self.loop = session.open_loop()
-        self.mail = Mail(session, self.loop, self.placement)
+        self.mail = Mail(session, self.loop, self.placement, waits)
         self.transfers = Transfers(self.placement, self.mail, multicaster)
         self._agreement = Agreement(self.placement, self.loop, self.mail, aggregator)
         self._point_to_point = PointToPoint(
             self.placement, self.loop, self.mail, Channel.POINT_TO_POINT, Channel.CREDITS
         )
-        self.runner = Runner(session, self.loop, [self.mail.poll, self._point_to_point.poll])
+        self.runner = Runner(session, self.loop, [self.mail.poll, self._point_to_point.poll], waits)
         if aggregator and multicaster:
             aggregator.listen(self._wake_for_collectives)
             multicaster.listen(self._wake_for_collectives)
@@ -117,9 +124,9 @@ class Communicator:
 
         self.mail.check_allowed()
         steps = self._point_to_point.send(message, rank)
-        return self.runner.start(
-            Task("send", steps, timeout_s, self._point_to_point.progress, finish)
-        )
+        self._waits.count(sends_to(rank))
+        need = self._waits.need(f"send to rank {rank}", OPENINGS, 1, [rank])
+        return self._start_message("send", steps, finish, timeout_s, lambda: [need])
 
     def recv(self, source: int | None, tag: int, timeout_s: float) -> Work[Received]:
         """Start a `recv`."""
@@ -130,9 +137,8 @@ class Communicator:
 
         self.mail.check_allowed()
         steps = self._point_to_point.recv(source, tag)
-        return self.runner.start(
-            Task("recv", steps, timeout_s, self._point_to_point.progress, finish)
-        )
+        needs = partial(self._point_to_point.needs_of_recv, source, tag, self._waits)
+        return self._start_message("recv", steps, finish, timeout_s, needs)
 
     def path_to(self, rank: int) -> Path:
         """Return the path of a message to one rank."""
@@ -147,6 +153,19 @@ class Communicator:
         finally:
             self.runner.close()
         self.mail.close()
+
+    def _start_message(
+        self,
+        name: str,
+        steps: Steps[_Result],
+        finish: Callable[[_Result], _Result],
+        timeout_s: float,
+        needs: Callable[[], Needs],
+    ) -> Work[_Result]:
+        """A job goes on after a message's timeout, so a short one may be a way to poll."""
+        task = Task(name, steps, timeout_s, self._point_to_point.progress, finish, needs=needs)
+        task.may_time_out = isinstance(timeout_s, Real) and timeout_s < DEFAULT_TIMEOUT_S
+        return self.runner.start(task)
 
     def _agree_and_move(
         self, call: Call, path: Path, moves: Steps[_Moved], balance: int | None, timeout_s: float

@@ -13,6 +13,10 @@ from treadle_host.loop import Loop
 from treadle_host.placement import Placement
 from treadle_host.roce.links import RoceLinks
 from treadle_host.session import Session
+from treadle_host.waits import Waits
+
+OPENINGS = "openings of mail"
+"""A series of calls. Until a rank has made one, nothing that is sent to it is confirmed."""
 
 
 class Channel(IntEnum):
@@ -37,8 +41,9 @@ class Sent:
 class Mail:
     """One rank's messages. Only the job's loop may use it."""
 
-    def __init__(self, session: Session, loop: Loop, placement: Placement) -> None:
+    def __init__(self, session: Session, loop: Loop, placement: Placement, waits: Waits) -> None:
         self._session, self._loop, self._placement = session, loop, placement
+        self._waits = waits
         self._inboxes: dict[int, dict[int, deque[bytearray]]] = defaultdict(dict)
         self._unconfirmed: dict[int, Counter[int]] = defaultdict(Counter)
         self._messages_moved: Counter[tuple[int, int]] = Counter()
@@ -57,6 +62,7 @@ class Mail:
 
     def open(self) -> None:
         """Start the RoCE engine, if the job needs one. A job that only sums never does."""
+        self._waits.count(OPENINGS)
         if not self._remote and self._placement.other_leaders:
             self._remote = RoceLinks(self._session, self._on_message, self._loop.wake)
 

@@ -17,6 +17,7 @@ from treadle_host.collectives.mail import Channel, Mail
 from treadle_host.collectives.runner import Steps
 from treadle_host.loop import Loop
 from treadle_host.placement import Placement
+from treadle_host.waits import Needs, Waits
 
 UNREAD_BYTES = 64 << 20
 """A `send` does not end while more than this, of the messages before it, is still unread."""
@@ -29,6 +30,11 @@ class Received(NamedTuple):
 
     source: int
     array: Array
+
+
+def sends_to(rank: int) -> str:
+    """Return the name of a series of calls."""
+    return f"sends to {rank}"
 
 
 def with_tag(array: Array, tag: int) -> bytearray:
@@ -46,6 +52,7 @@ class PointToPoint:
         self._messages, self._credits = messages, credits
         self._sent_bytes: Counter[int] = Counter()
         self._credited_bytes: Counter[int] = Counter()
+        self._arrived: Counter[int] = Counter()
         self._lock = threading.Lock()  # for what `take` uses, which is the rest
         self._unread: dict[int, deque[tuple[Received, int]]] = {}
         """By tag, each message with its size."""
@@ -60,6 +67,7 @@ class PointToPoint:
         """Sort the messages that have come by their tags, and count and send the credits."""
         with self._lock:
             for source, message in self._mail.take_all(self._messages):
+                self._arrived[source] += 1
                 tag, array = unpack(message)
                 waiting = self._unread.setdefault(int(tag), deque())
                 waiting.append((Received(source, array), len(message)))
@@ -90,6 +98,16 @@ class PointToPoint:
             # It is in vain only when no source is left.
             yield self._mail.still_present(sources) or sources or [self._placement.rank]
         return received
+
+    def needs_of_recv(self, source: int | None, tag: int, waits: Waits) -> Needs:
+        """Return what would end a `recv`: one more message from any of its sources."""
+        if any(source in (None, each.source) for each, _ in self._unread.get(tag, ())):
+            return None
+        call = "recv from any rank" if source is None else f"recv from rank {source}"
+        call, series = f"{call} with tag {tag}" if tag else call, sends_to(self._placement.rank)
+        sources = self._mail.still_present(self._placement.others if source is None else [source])
+        needs = [waits.need(call, series, self._arrived[each] + 1, [each]) for each in sources]
+        return needs or None
 
     def take(self, source: int | None, tag: int) -> Received | None:
         """Return the oldest message with this tag, from `source` or else from any rank.

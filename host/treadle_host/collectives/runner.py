@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Generic, Self, TypeVar
@@ -21,10 +21,12 @@ from treadle_host.departures import lost_rank_error
 from treadle_host.loop import Loop
 from treadle_host.multicast.errors import name_ranks
 from treadle_host.session import Session
+from treadle_host.waits import Needs, Waits
 
 _Result = TypeVar("_Result")
 Steps = Generator[Collection[int], None, _Result]
 
+_SERIES = "collectives"
 _CHECKS_PER_TIMEOUT = 4
 _FOREVER_S = 1e9
 _ROUND_TRIPS_OF_GRACE = 50
@@ -34,8 +36,9 @@ _ROUND_TRIPS_OF_GRACE = 50
 class Work(Generic[_Result]):
     """A call that has started."""
 
-    def __init__(self, name: str, loop: Loop) -> None:
-        self._name, self._loop = name, loop
+    def __init__(self, name: str, loop: Loop, waits: Waits | None) -> None:
+        """With no `waits`, the program may expect the call to time out, and go on from there."""
+        self._name, self._loop, self._waits = name, loop, waits
         self._outcome: Future[_Result] = Future()
         self.is_timed = True
         """While this is false, the call's `timeout` does not run."""
@@ -51,9 +54,11 @@ class Work(Generic[_Result]):
 
     def wait(self, timeout: float | None = None) -> _Result:
         """Return the call's result. After `timeout` seconds raise a TimeoutError; it carries on."""
-        if not self._loop.wait(self.done, timeout):
-            raise CollectiveTimeoutError(f"{self._name} is still running after {timeout:g} s")
-        return self._outcome.result()
+        waits = self._waits if timeout is None and not self.done() else None
+        with waits.waiting(until=self.done) if waits else nullcontext():
+            if not self._loop.wait(self.done, timeout):
+                raise CollectiveTimeoutError(f"{self._name} is still running after {timeout:g} s")
+            return self._outcome.result()
 
     def add_done_callback(self, callback: Callable[[Self], object]) -> None:
         """Have `callback` called when the call ends, or now if it has. It must not block."""
@@ -82,6 +87,10 @@ class Task:
     """Makes the caller's result of what the steps return."""
     fails_at_any_death: bool = True
     """The ranks that it waits for may themselves be waiting for the dead one."""
+    needs: Callable[[], Needs] = lambda: None
+    """What a call that is no collective needs of other ranks. It is called between steps."""
+    may_time_out: bool = False
+    """Whether the program may have chosen the timeout so as to go on after it."""
 
     work: Work[Any] = field(init=False)
     follows: Work[Any] | None = field(default=None, init=False)
@@ -98,20 +107,23 @@ class Runner:
     `listeners` after it.
     """
 
-    def __init__(self, session: Session, loop: Loop, polls: list[Callable[[], None]]) -> None:
-        self._session, self._loop, self.polls = session, loop, polls
+    def __init__(
+        self, session: Session, loop: Loop, polls: list[Callable[[], None]], waits: Waits
+    ) -> None:
+        self._session, self._loop, self.polls, self._waits = session, loop, polls, waits
         self.listeners: list[Callable[[], None]] = []
         self.departures: Sequence[Departure] = ()
         """The ranks that have gone, and whose last messages have been polled."""
         self._job_name = session.membership.job.name
         self._collectives: deque[Task] = deque()
         self._others: dict[Task, None] = {}
-        self._lock = threading.Lock()
+        self._lock, self._stepping = threading.Lock(), threading.Lock()
         self._is_closed = False
         self._calls: dict[int, Work[Any] | None] = {}
         """By thread inside `as_one_call`, the last collective that it started there."""
         self._heard_of_ns: dict[Departure, int] = {}
         loop.step = self._step_and_announce
+        waits.background_calls.append(self._needs)
 
     @property
     def has_collectives(self) -> bool:
@@ -150,13 +162,14 @@ class Runner:
             raise TreadleError(
                 f"timeout must be above 0 seconds, or math.inf for none, not {task.timeout_s!r}"
             )
-        task.work = Work(task.name, self._loop)
+        task.work = Work(task.name, self._loop, None if task.may_time_out else self._waits)
         with self._lock:
             self.check_open()
             if is_collective:
                 if (thread := threading.get_ident()) in self._calls:
                     task.follows, self._calls[thread] = self._calls[thread], task.work
                 self._collectives.append(task)
+                self._waits.count(_SERIES)
             else:
                 self._others[task] = None
         self._loop.wake()
@@ -172,9 +185,18 @@ class Runner:
         self._announce()
 
     def _step_and_announce(self, now_ns: int) -> int | None:
-        due_ns = self._step(now_ns)
+        with self._stepping:
+            due_ns = self._step(now_ns)
         self._announce()
         return due_ns
+
+    def _needs(self) -> Needs:
+        with self._stepping, self._lock:
+            needs = [task.needs() for task in self._others]
+            if self._collectives:
+                turn = self._waits.count(_SERIES, 0) - len(self._collectives) + 1
+                needs.append([self._waits.need(self._collectives[0].name, _SERIES, turn)])
+        return None if None in needs else [need for each in needs for need in each or ()]
 
     def _announce(self) -> None:
         for listener in list(self.listeners):
@@ -216,6 +238,7 @@ class Runner:
     def _advance(self, task: Task, lost: Sequence[Departure], now_ns: int) -> bool:
         """Take a call's steps until it must wait. Return False if it has ended."""
         if task.follows and task.follows.error:
+            self._waits.count(_SERIES, -1)  # it takes no turn
             self._end(task, None, task.follows.error)
             return False
         try:

@@ -20,6 +20,10 @@ class MismatchError(treadle_host.MismatchError, BackendError):
     """The ranks made different calls, or a tensor does not fit what was sent."""
 
 
+class OutOfStepError(treadle_host.OutOfStepError, MismatchError):
+    """The ranks wait for each other in calls that can never pair up."""
+
+
 class CollectiveTimeoutError(treadle_host.CollectiveTimeoutError, BackendError):
     """A rank is late, stopped or cut off."""
 
@@ -31,6 +35,8 @@ def for_pytorch(error: treadle_host.TreadleError) -> BackendError:
     translated: BackendError
     if isinstance(error, treadle_host.RankLostError):
         translated = RankLostError(str(error))
+    elif isinstance(error, treadle_host.OutOfStepError):
+        translated = OutOfStepError(str(error))
     elif isinstance(error, treadle_host.MismatchError):
         translated = MismatchError(str(error))
     elif isinstance(error, TimeoutError):

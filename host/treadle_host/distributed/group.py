@@ -46,8 +46,9 @@ class TreadleGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._coalesced: list[Step] | None = None
         self._coalescing = ExitStack()
         self._finisher = Finisher()
+        job.waits.background_calls.append(self._finisher.needs)
         self._needed_by_others: weakref.WeakSet[Work] = weakref.WeakSet()
-        self._pending_writes = PendingWrites()
+        self._pending_writes = PendingWrites(job.waits)
         self._open_in_process: int | None = os.getpid()
         atexit.register(self.shutdown)
 
@@ -188,7 +189,7 @@ class TreadleGroup(dist.ProcessGroup):  # type: ignore[misc]
         if self._coalesced is not None:
             self._coalesced += steps
             return None
-        work = Work(name, steps, self._finisher)
+        work = Work(name, steps, self._finisher, self.job.waits)
         if torch.autograd._profiler_enabled():
             work.show_in_profiler(inputs)
         if not name.startswith("recv"):

@@ -5,11 +5,14 @@ from concurrent.futures import Future
 
 from torch import Tensor, strided
 
+from treadle_host.waits import Waits
+
 
 class PendingWrites:
     """The tensors that a group's collectives have yet to write. Any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, waits: Waits) -> None:
+        self._waits = waits
         self._outputs: dict[Future[None], Sequence[Tensor]] = {}
 
     def add(self, outputs: Sequence[Tensor], done: Future[None]) -> None:
@@ -21,7 +24,8 @@ class PendingWrites:
         """Wait for the collectives that write these, and raise the error of one that fails."""
         for done, outputs in self._outputs.copy().items():
             if any(_may_overlap(output, each) for output in outputs for each in inputs):
-                done.result()
+                with self._waits.waiting(until=done.done):
+                    done.result()
 
 
 def _may_overlap(first: Tensor, second: Tensor) -> bool:

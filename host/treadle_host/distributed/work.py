@@ -2,10 +2,12 @@
 
 import itertools
 import queue
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent import futures
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -19,6 +21,7 @@ from treadle_host import collectives
 from treadle_host.distributed.errors import CollectiveTimeoutError, for_pytorch
 from treadle_host.distributed.pending_writes import PendingWrites
 from treadle_host.distributed.trace import Call, recorder
+from treadle_host.waits import Needs, Waits
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,12 @@ class Step:
 class Work(dist.Work):  # type: ignore[misc]
     """What an asynchronous call returns. It is complete when the outputs of all its steps are."""
 
-    def __init__(self, name: str, steps: Sequence[Step], finisher: "Finisher") -> None:
+    def __init__(
+        self, name: str, steps: Sequence[Step], finisher: "Finisher", waits: Waits
+    ) -> None:
         super().__init__()
         self._name, self._steps, self._finisher = name, steps, finisher
+        self._waits = waits
         self._outputs = [output for step in steps for output in step.outputs]
         gpus = {each.device for each in self._outputs if each.is_cuda}
         self._streams = {gpu: torch.cuda.current_stream(gpu) for gpu in gpus}
@@ -52,9 +58,10 @@ class Work(dist.Work):  # type: ignore[misc]
         """Return when the outputs are written, or raise. A zero `timeout` sets no limit."""
         self._note_awaited()
         limit_s = timeout.total_seconds() if timeout and timeout > timedelta(0) else None
-        if not futures.wait([self._done], limit_s).done:
-            raise CollectiveTimeoutError(f"{self._name} did not finish within {limit_s:g} s")
-        self._done.result()
+        with nullcontext() if limit_s else self._waits.waiting(until=self._steps_are_done):
+            if not futures.wait([self._done], limit_s).done:
+                raise CollectiveTimeoutError(f"{self._name} did not finish within {limit_s:g} s")
+            self._done.result()
         traced, self._traced = self._traced, []
         if trace := recorder():
             for step, call in traced:
@@ -70,6 +77,8 @@ class Work(dist.Work):  # type: ignore[misc]
         if self._done.done():
             ended.set_result(None)
         else:
+            if torch._C._current_graph_task_id() >= 0:
+                torch.autograd.Variable._execution_engine.queue_callback(self._on_end_of_backward)
             finisher = self._finisher  # not `self`, or only the garbage collector would free it
             self._done.add_done_callback(lambda _: finisher.resolve(ended))
         return future
@@ -92,6 +101,20 @@ class Work(dist.Work):  # type: ignore[misc]
         """Note what its collectives will write. A receive has no place in their order."""
         writing = [step for step in self._steps if step.values and not step.is_receive]
         pending.add([output for step in writing for output in step.outputs], self._done)
+
+    def _on_end_of_backward(self) -> None:
+        """DDP now waits for its futures, in C++. A thread that does so runs no Python meanwhile."""
+        thread, backward = threading.get_ident(), sys._getframe().f_back
+
+        def has_gone_on() -> bool:
+            return self._steps_are_done() or sys._current_frames().get(thread) is not backward
+
+        wait = ExitStack()
+        wait.enter_context(self._waits.waiting(until=has_gone_on))
+        self._done.add_done_callback(lambda _: wait.close())
+
+    def _steps_are_done(self) -> bool:
+        return all(step.started.done() for step in self._steps)
 
     def _note_awaited(self) -> None:
         self.is_awaited = True
@@ -164,7 +187,7 @@ class Finisher:
 
     def __init__(self) -> None:
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._lock, self._is_open = threading.Lock(), True
+        self._lock, self._is_open, self._is_busy = threading.Lock(), True, False
         self._resolvers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._thread = threading.Thread(target=self._run, name="treadle-finisher", daemon=True)
         self._thread.start()
@@ -184,7 +207,14 @@ class Finisher:
         """
         thread = threading.Thread(target=future.set_result, args=[None], name="treadle-future")
         thread.start()
-        self._resolvers.add(thread)
+        with self._lock:
+            self._resolvers.add(thread)
+
+    def needs(self) -> Needs:
+        """Return None while the user's callbacks may run, since those may make more calls."""
+        with self._lock:
+            is_resolving = any(thread.is_alive() for thread in self._resolvers)
+            return None if self._is_busy or is_resolving or not self._tasks.empty() else ()
 
     def close(self) -> None:
         """Wait for every task. A thread that is inside PyTorch when Python exits aborts it."""
@@ -197,5 +227,7 @@ class Finisher:
 
     def _run(self) -> None:
         while task := self._tasks.get():
+            self._is_busy = True
             task()
+            self._is_busy = False
             del task  # it holds the tensors

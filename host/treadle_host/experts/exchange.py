@@ -8,7 +8,7 @@ import struct
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -16,13 +16,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from treadle_core.errors import TreadleError
-from treadle_host.aggregation import MismatchError
+from treadle_host.aggregation.errors import MismatchError, OutOfStepError
 from treadle_host.experts.routes import Batches
 from treadle_host.multicast.errors import DeliveryError, MulticastTimeoutError, name_ranks
 from treadle_host.multicast.transport import Channel, Delivery, Message, Multicaster
+from treadle_host.waits import Waits
 
 _HEADER = struct.Struct("!IBI?")  # a Call, then whether the message ends its part
 _TOKEN_NUMBER = np.dtype("<i4")
+_SERIES = "calls of the experts' layer"
+_LAST_WORDS_S = 0.5
 
 
 class Phase(IntEnum):
@@ -68,8 +71,8 @@ def records_of(**columns: NDArray[Any]) -> NDArray[Any]:
 class Mailbox:
     """One rank's messages for the layer."""
 
-    def __init__(self, multicaster: Multicaster) -> None:
-        self.multicaster = multicaster
+    def __init__(self, multicaster: Multicaster, waits: Waits) -> None:
+        self.multicaster, self._waits = multicaster, waits
         self.unread: dict[int, deque[bytes]] = defaultdict(deque)
         """By source. A rank that is ahead may have sent the messages of a later call already."""
         self.mismatched: set[tuple[int, int]] = set()
@@ -82,11 +85,16 @@ class Mailbox:
         Reading comes first, since ranks with full inboxes would otherwise wait for each other.
         """
         exchange = Exchange(self, call, timeout_s)
+        need = self._waits.need(call.name, _SERIES, self._waits.count(_SERIES))
         try:
-            with self.multicaster.member_timeout_at_least(timeout_s):
+            with self.multicaster.member_timeout_at_least(timeout_s), self._waits.waiting(need):
                 yield exchange
                 for delivery in exchange.unconfirmed:
                     delivery.wait(timeout_s)
+        except MismatchError:
+            with suppress(TreadleError):  # or this process might end before the others knew why
+                self.multicaster.wait(exchange.is_confirmed, _LAST_WORDS_S)
+            raise
         except DeliveryError as error:
             raise self.multicaster.lost_rank_error(call.name, error.ranks) or error from None
 
@@ -101,6 +109,25 @@ class Exchange:
         self._checksum = zlib.crc32(call.terms.encode())
         self.rank, self.world_size = self._multicaster.rank, self._multicaster.world_size
         self.unconfirmed: deque[Delivery] = deque()
+        self._has_heard_from_all = False
+
+    def is_confirmed(self) -> bool:
+        """Tell whether all of this rank's messages have arrived or failed."""
+        return all(each.done() for each in self.unconfirmed)
+
+    @contextmanager
+    def comparing_calls(self) -> Iterator[None]:
+        """Hear from every rank, unless the call has done so, so that all see any mismatch.
+
+        What the block sends leaves without waiting for that.
+        """
+        if self._has_heard_from_all:
+            yield
+            return
+        self.send(np.empty(0), range(self.world_size))
+        yield
+        self.receive(range(self.world_size), np.uint8)
+        self._has_heard_from_all = True
 
     def send(self, rows: NDArray[Any], ranks: Iterable[int], *, is_last: bool = True) -> None:
         """Send one message, by default a whole part."""
@@ -162,7 +189,7 @@ class Exchange:
         step, phase, checksum, is_last = _HEADER.unpack_from(message)
         ours, theirs = self.call, Call(step, Phase(phase), "")
         if (theirs.step, theirs.phase) != (ours.step, ours.phase):
-            raise TreadleError(
+            raise OutOfStepError(
                 f"rank {source} is at {theirs.name} number {theirs.step}, and this rank at "
                 f"{ours.name} number {ours.step}: all ranks must make these calls in one order, "
                 "and must all join again after a restart or an error"

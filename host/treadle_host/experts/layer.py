@@ -38,6 +38,7 @@ from treadle_host.experts.sparse_sums import SparseSums
 from treadle_host.experts.unicast import send_home, sum_by_unicast
 from treadle_host.multicast import Multicaster
 from treadle_host.session import EngineSession
+from treadle_host.waits import Waits
 
 
 class Dispatched(NamedTuple):
@@ -74,9 +75,9 @@ class ExpertCounters(NamedTuple):
 class Experts:
     """One rank's side of a mixture-of-experts layer. All ranks make their calls in one order."""
 
-    def __init__(self, session: EngineSession, multicaster: Multicaster) -> None:
+    def __init__(self, session: EngineSession, multicaster: Multicaster, waits: Waits) -> None:
         self._session, self._multicaster = session, multicaster
-        self._mailbox = Mailbox(multicaster)
+        self._mailbox = Mailbox(multicaster, waits)
         self._step = 0
         self._outstanding = Outstanding()
         self._engine: SparseSums | None = None
@@ -207,7 +208,8 @@ class Experts:
         records = records_of(weights=widen(weights).astype(wide), gradient=gradient)
         call = Call(routes.step, Phase.BACKWARD_OF_COMBINE, terms_of(gradient))
         with self._mailbox.exchange(call, timeout) as exchange:
-            exchange.spread(records, batches_of(routes.owners), ranks_in(routes.owners))
+            with exchange.comparing_calls():
+                exchange.spread(records, batches_of(routes.owners), ranks_in(routes.owners))
             for source, got in exchange.receive(routes.received, records.dtype).items():
                 row_numbers = routes.received[source].rows_of(got["token"])
                 token, choice = np.nonzero(row_numbers != NO_EXPERT)

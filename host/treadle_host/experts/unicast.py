@@ -12,9 +12,10 @@ from treadle_host.experts.routes import NO_EXPERT, Routes, ranks_in
 
 def send_home(exchange: Exchange, routes: Routes, rows: NDArray[Any]) -> NDArray[Any]:
     """Return the row for each of this rank's tokens and choices, or zeros if it chose no expert."""
-    # Each rank starts with the one after it, so that they do not all send to one source at once.
-    for source in sorted(routes.received, key=lambda each: (each <= exchange.rank, each)):
-        exchange.send(rows[routes.received[source].all_rows()], [source])
+    with exchange.comparing_calls():
+        # Each rank starts with the one after it, so that not all send to one source at once.
+        for source in sorted(routes.received, key=lambda each: (each <= exchange.rank, each)):
+            exchange.send(rows[routes.received[source].all_rows()], [source])
     results = np.zeros((*routes.owners.shape, rows.shape[1]), rows.dtype)
     for rank, back in exchange.receive(ranks_in(routes.owners), rows.dtype).items():
         results[routes.owners == rank] = back.reshape(-1, rows.shape[1])

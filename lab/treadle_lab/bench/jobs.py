@@ -1,4 +1,4 @@
-"""How soon a call fails after the rank that it waits for is killed, in the default lab."""
+"""How soon a call fails after another rank is killed or falls out of step, in the default lab."""
 
 import multiprocessing
 import signal
@@ -32,20 +32,56 @@ _CALLS: dict[str, Callable[[treadle_host.Job], object]] = {
     "multicast": _multicast_for_ever,
     "receive": lambda job: job.receive(),
 }
+_CALLS_OUT_OF_STEP: dict[str, Callable[[treadle_host.Job], object]] = {
+    "barrier": lambda job: job.barrier(),
+    "recv": lambda job: job.recv(1),
+    "dispatch": _CALLS["dispatch"],
+    "subgroup": lambda job: job.subgroup([0, 1]),
+}
 
 
 def run(kills: int) -> Result:
-    """Kill a rank `kills` times under each call, and start the job again under the same name."""
+    """Kill a rank `kills` times under each call, and have one make each wrong call as often."""
     fabric = load_fabric(TOPOLOGIES / "leaf-spine.yaml")
     with (
         tempfile.TemporaryDirectory(prefix="treadle-") as scratch,
         start_lab(fabric, folder=Path(scratch)) as lab,
     ):
         seconds = {call: [_time_a_kill(lab, call) for _ in range(kills)] for call in _CALLS}
-    rows = [{"call": c, "least s": min(each), "most s": max(each)} for c, each in seconds.items()]
-    slowest_s = max(map(max, seconds.values()))
-    target = at_most("from a rank's death to the error, the slowest", slowest_s, 2, "s")
-    return Result([target], {f"{kills} kills under each call": rows})
+        mismatches = {
+            call: [_time_a_mismatch(lab, call) for _ in range(kills)] for call in _CALLS_OUT_OF_STEP
+        }
+    targets = [
+        at_most(f"from {event} to the error, the slowest", max(map(max, each.values())), 2, "s")
+        for event, each in (("a rank's death", seconds), ("a mismatch", mismatches))
+    ]
+    tables = {
+        f"{kills} kills under each call": _rows(seconds),
+        "one rank's call, while the other seven are in all_reduce": _rows(mismatches),
+    }
+    return Result(targets, tables)
+
+
+def _rows(seconds: dict[str, list[float]]) -> list[dict[str, object]]:
+    return [{"call": c, "least s": min(each), "most s": max(each)} for c, each in seconds.items()]
+
+
+def _time_a_mismatch(lab: Lab, call: str) -> float:
+    hosts = lab.fabric.hosts
+    calls = {host: {"rank": n, "ranks": len(hosts), "call": call} for n, host in enumerate(hosts)}
+    return float(max(lab.call(fall_out_of_step, calls).values()))
+
+
+def fall_out_of_step(rank: int, ranks: int, call: str) -> float:
+    """On a host: return how long it took for this rank's call to fail. Only rank 0 makes `call`."""
+    with treadle_host.join("bench", rank, ranks) as job:
+        job.barrier()
+        started_s = time.monotonic()
+        try:
+            (_CALLS["all_reduce"] if rank else _CALLS_OUT_OF_STEP[call])(job)
+        except treadle_host.MismatchError:
+            return time.monotonic() - started_s
+    raise TreadleError(f"{call} ended although no other rank had called it")
 
 
 def _time_a_kill(lab: Lab, call: str) -> float:

@@ -71,6 +71,17 @@ def die_in_backward():
     return under_ddp, under_fsdp
 
 
+def skip_backward(odd_call):
+    """Rank 0 waits in another call while the others are in DDP's backward pass."""
+    dist.init_process_group("treadle")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+    calls = {"recv": lambda: dist.recv(torch.ones(1), 1), "new_group": dist.new_group}
+    with pytest.raises(RuntimeError) as caught:
+        model(torch.ones(4)).sum().backward() if dist.get_rank() else calls[odd_call]()
+    dist.destroy_process_group()
+    return f"{caught.typename}: {caught.value}"
+
+
 def tensor_of(rank, dtype=torch.float32, shape=(4, 6)):
     """Small whole numbers, whose sums and products every float holds exactly. Integers overflow."""
     generator = torch.Generator().manual_seed(rank)

@@ -46,6 +46,13 @@ def test_every_rank_passes(failures, check):
     assert not tracebacks, "\n".join(tracebacks)
 
 
+@pytest.mark.parametrize("odd_call", ["recv", "new_group"])
+def test_a_rank_that_waits_elsewhere_ends_the_others_backward_pass(lab, odd_call):
+    hosts = ["h1", "h2", "h3", "h3"]
+    for error in call_as_ranks(lab, hosts, f"{RANKS}:skip_backward", odd_call=odd_call):
+        assert re.search("OutOfStepError: .* wait for each other.* rank 0 in (recv|forming)", error)
+
+
 def test_a_rank_that_dies_in_a_backward_pass_is_named_on_the_others(lab):
     *survivors, third, fourth = call_as_ranks(
         lab, list(lab.fabric.hosts), f"{RANKS}:die_in_backward"

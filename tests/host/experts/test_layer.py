@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.jobs import kill
 from tests.support.multicast import PATIENCE_S, start
-from treadle_host import Job, MismatchError, RankLostError, TreadleError
+from treadle_host import Job, MismatchError, OutOfStepError, RankLostError, TreadleError
 from treadle_lab.sim import Faults
 
 HOSTS = ["h1", "h2", "h4", "h7", "h10"]
@@ -114,7 +114,7 @@ def test_ranks_that_combine_in_different_orders_are_told():
         both = [job.dispatch([[1.0], [2.0]], [[0], [1]]) for _ in range(2)]
         job.combine(both[job.rank].tokens, [[1.0], [1.0]])
 
-    with pytest.raises(TreadleError, match="make these calls in one order"):
+    with pytest.raises(OutOfStepError, match="make these calls in one order"):
         network.clock.gather(partial(run, job) for job in jobs)
 
 
@@ -188,6 +188,22 @@ def test_after_a_mismatched_combine_the_next_layer_works():
 
     assert network.clock.gather(partial(run, job) for job in jobs) == [[[0] * 4] * 2, [[1] * 4] * 2]
     assert jobs[0].report == [("combine", "unicast", 1, 64), ("dispatch", "multicast", 2, 128)]
+
+
+@pytest.mark.filterwarnings("ignore::treadle_host.aggregation.FallbackWarning")
+@pytest.mark.parametrize("odd_one", [{"outputs": np.ones((1, 5))}, {"in_switches": True}])
+def test_a_mismatched_combine_raises_even_on_ranks_that_share_no_token(odd_one):
+    network, jobs = start(hosts=HOSTS)
+
+    def run(job):
+        job.dispatch(np.ones((1, 4)), [[job.rank]])
+        usual = {"outputs": np.ones((1, 4)), "weights": [[1.0]]}
+        with pytest.raises(MismatchError, match="disagree in combine"):
+            job.combine(**usual | (odd_one if job.rank == 3 else {}))
+        mine = job.dispatch([[job.rank]], [[0]])
+        return job.combine(mine.tokens, [[1.0]]).item()
+
+    assert network.clock.gather(partial(run, job) for job in jobs) == [0, 1, 2, 3, 4]
 
 
 def test_ranks_that_disagree_on_the_tokens_are_told():
