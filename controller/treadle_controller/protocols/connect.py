@@ -31,6 +31,10 @@ DRIVERS: dict[ProtocolName, Driver] = {
 
 def connect(device: Device) -> Connection:
     """Return a connection to a switch. Nothing is sent until it is used."""
+    if device.protocol == "p4runtime" and device.is_tofino:
+        from treadle_controller.protocols.p4runtime.stratum import StratumConnection
+
+        return StratumConnection(device)
     return connector(device.protocol)(device)
 
 

@@ -12,6 +12,9 @@ from tests.support.waiting import eventually
 from treadle_controller.protocols import tofino_output
 from treadle_core import tofino_build
 from treadle_core.profiles import profile_named
+from treadle_core.wire.link_reports import event_frame
+from treadle_core.wire.liveness import EventKind
+from treadle_core.wire.locators import EXIT_LOCATORS
 
 pytestmark = pytest.mark.slow
 
@@ -68,3 +71,32 @@ def test_a_tofino_is_checked_loaded_kept_and_moved_to_another_profile(tmp_path_f
         status = treadle.json("status")
         assert (status["target"], status["served_difference"]) == ("tofino1-aggregation", [])
         assert b"tofino1-aggregation" in switch.config.p4_device_config
+
+
+def test_a_routers_lost_carrier_is_read_from_gnmi_and_its_traffic_moves(tmp_path):
+    treadle = Treadle(tmp_path)
+    with ExitStack() as stack:
+        switch = stack.enter_context(StandIn())
+        file = write_site(tmp_path, switch, "tofino1-site", ports={1: 132, 2: 140, 3: 148})
+        site = {
+            "switches": json.loads(file.read_text())["switches"],
+            "hosts": ["h1"],
+            "routers": {"edge1": {"ip": "192.0.2.1"}, "edge2": {"ip": "192.0.2.5"}},
+            "routes": [{"prefix": "0.0.0.0/0", "via": ["edge1", "edge2"]}],
+            "links": [["edge1", "leaf1:1"], ["edge2", "leaf1:2"], ["h1", "leaf1:3"]],
+        }
+        file.write_text(json.dumps(site))
+
+        def exit_ports():
+            rows = (row for row in switch.rows("routes") if "destination" in row)
+            return {row.get("port") for row in rows if row["destination"].value in EXIT_LOCATORS}
+
+        stack.callback(stack.enter_context(treadle.start("serve", file)).terminate)
+        both = eventually(lambda: len(ports := exit_ports()) == 2 and ports, 90)
+        eventually(lambda: event_frame(EventKind.PORT_UP, port=1) in switch.packets)
+        switch.interfaces.set_up("1/0", False)
+        eventually(lambda: exit_ports() == {max(both)})
+        eventually(lambda: event_frame(EventKind.PORT_DOWN, port=1) in switch.packets)
+        assert "down: edge1:0 - leaf1:1: no carrier" in treadle.run("status")[1]
+        switch.interfaces.set_up("1/0", True)
+        eventually(lambda: exit_ports() == both)
