@@ -175,6 +175,12 @@ class Live(Protocol):
     def capacity(self, switch: str, table: str) -> int | None:
         """Return how many rows a switch's table holds, if that is known."""
 
+    async def send(self, switch: str, port: int, frame: bytes) -> None:
+        """Send a frame out of a switch's port. Raise TreadleError if the switch is out of reach."""
+
+    async def frames_received(self, switch: str) -> Mapping[int, int]:
+        """Return how many frames each of a switch's ports has had. It fails as `send` does."""
+
 
 def ignores_jobs(plan: _PlanMethod) -> _PlanMethod:
     """Mark a mechanism's `plan` that never reads `state.jobs`, so that no job's change runs it."""

@@ -69,6 +69,8 @@ class V1modelBox(Box):
         self.switch.packet_out = self._packet_out
         self.device = Device(name, name)
         self.dead_ports = set()
+        self.on_sent = lambda port, frame: None
+        """Gets what the switch sends on its cables by itself."""
         super().__init__(name, random)
 
     @property
@@ -123,3 +125,5 @@ class V1modelBox(Box):
             if out == EMBEDDED.cpu_port:
                 packet = self.switch.packets.packet_in(sent)
                 self.arbiter.send(p4r.StreamMessageResponse(packet=packet))
+            else:
+                self.on_sent(out, sent)

@@ -6,6 +6,7 @@ from treadle_controller.mechanisms.bgp import Bgp
 from treadle_controller.mechanisms.congestion import Congestion
 from treadle_controller.mechanisms.liveness import Liveness
 from treadle_controller.mechanisms.multicast import Multicast
+from treadle_controller.mechanisms.next_hop_tracking import NextHopTracking
 from treadle_controller.mechanisms.ports import Ports
 from treadle_controller.mechanisms.routing import HostRoutes, Routing
 from treadle_controller.mechanisms.spraying import Spraying
@@ -30,4 +31,5 @@ MECHANISMS: tuple[Mechanism, ...] = (
     Spraying(),
     Aggregation(),
     Bgp(),
+    NextHopTracking(),
 )

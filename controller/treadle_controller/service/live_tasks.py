@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from treadle_controller.protocols.connection import RECEIVED, SwitchError, as_switch_error
+from treadle_controller.service.agent import Agent
 from treadle_controller.state import Document, Mechanism, State, Trouble
 
 if TYPE_CHECKING:
@@ -50,6 +52,20 @@ class LiveTask:
     def capacity(self, switch: str, table: str) -> int | None:
         usual, others = self._service.controller.targets
         return others.get(switch, usual).codec.capacity(table)
+
+    async def send(self, switch: str, port: int, frame: bytes) -> None:
+        with as_switch_error(switch):
+            await self._agent(switch).session().send(port, frame)
+
+    async def frames_received(self, switch: str) -> Mapping[int, int]:
+        agent = self._agent(switch)
+        counts = await agent.read_counts({RECEIVED: None})
+        return {n: each.packets for each in counts if (n := agent.device.ports.fabric(each.key))}
+
+    def _agent(self, switch: str) -> Agent:
+        if not (agent := self._service.agents.get(switch)) or agent.problem:
+            raise SwitchError(f"{switch} does not hold its plan")
+        return agent
 
     async def run(self) -> None:
         """Run the task, and start it again whenever it fails. Its last document stays meanwhile."""

@@ -1,6 +1,7 @@
 """BGP's settings, and what a border accepts and announces."""
 
 from dataclasses import replace
+from ipaddress import ip_address
 
 import pytest
 
@@ -8,9 +9,12 @@ from tests.controller.bgp.support import with_bgp
 from treadle_controller.changes.difference import difference_between
 from treadle_controller.fabric import load_fabric
 from treadle_controller.fabric.export import to_yaml
+from treadle_controller.fabric.tenants import tenancy_of
 from treadle_controller.mechanisms.bgp import Bgp
-from treadle_controller.mechanisms.bgp.policy import Path, announcements, is_last_resort, policy_for
+from treadle_controller.mechanisms.bgp.policy import Path, announcements, policy_for
 from treadle_controller.mechanisms.bgp.sessions import read_password
+from treadle_controller.mechanisms.vrfs.borders import is_last_resort
+from treadle_controller.mechanisms.vrfs.destinations import NOWHERE, lookup
 from treadle_controller.mechanisms.vrfs.routes import IpPrefix
 from treadle_controller.state import Listener, State
 from treadle_core.errors import TreadleError
@@ -45,6 +49,15 @@ def announced(state, version=4):
         ("10.0.1.128/25", (), "own prefixes"),
         ("10.6.1.0/24", (), "own prefixes"),
         ("fd00::1/128", (), "own prefixes"),
+        ("192.0.2.2/32", (), "another router"),
+        ("192.0.2.3/32", (), "another router"),  # which speaks no BGP
+        ("192.0.2.2/31", (), "another router"),
+        ("192.0.2.101/32", (), "a border"),
+        ("192.0.2.96/28", (), "a border"),
+        ("2001:db8:2::/64", (), "a border"),
+        ("192.0.2.1/32", (), None),
+        ("192.0.2.0/25", (), None),  # its own link
+        ("2001:db8::/32", (), None),
         ("8.8.8.0/24", (64501, 65000, 7), "the fabric's AS"),
         ("8.8.8.0/24", (7, 64501), "does not start"),
     ],
@@ -52,6 +65,19 @@ def announced(state, version=4):
 def test_by_default_a_router_may_send_all_but_martians_loops_and_what_is_ours(prefix, asns, reason):
     found = refusal(state_with(), prefix, *asns)
     assert reason in found if reason else found is None
+
+
+def test_a_wide_prefix_takes_no_address_of_a_link_with_it():
+    routes = [{"via": ["edge1"], "prefixes": [each]} for each in ("192.0.2.0/24", "2001:db8::/32")]
+    state = replace(state_with(), documents={"bgp": {"routes": routes}})
+    vrf, routers = tenancy_of(state.fabric).vrf_of["c"], state.fabric.routers
+
+    def locator(address):
+        return lookup(state, vrf, ip_address(address)).locator
+
+    assert locator("192.0.2.9") == locator("2001:db8::9") == routers["edge1"].locator
+    assert locator("192.0.2.2") == routers["edge2"].locator
+    assert locator("192.0.2.102") == locator("2001:db8:2::2") == NOWHERE.locator
 
 
 def test_the_first_rule_that_matches_applies_and_no_match_denies():

@@ -125,6 +125,21 @@ def test_a_bond_outlives_either_link_either_leaf_and_a_leafs_uplinks(lab):
 
 
 @slow
+def test_a_router_that_falls_silent_with_its_carrier_on_loses_its_traffic_to_the_other(lab):
+    def exits():
+        with running(lab, flows := Flows("c", OUTSIDE, ["edge1", "edge2"], period_s=0.02)):
+            answers(lab, "c", "a")
+        return not flows.lost and [bool(share) for share in flows.shares]
+
+    assert exits() == [True, True]
+    lab.set_loss("edge1", "leaf1", 100)
+    eventually(lambda: exits() == [False, True])
+    eventually(lambda: "edge1, the next hop of a" in Treadle(lab.files.home).run("status")[1])
+    lab.set_loss("edge1", "leaf1", 0)
+    eventually(lambda: exits() == [True, True])
+
+
+@slow
 def test_a_leaf_that_comes_back_knows_of_a_link_that_was_cut_before(lab):
     lab.set_link("c", "leaf3", up=False)
     lab.set_power("leaf3", on=False)

@@ -6,19 +6,23 @@ from functools import cached_property, lru_cache
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from treadle_controller.fabric import Fabric, Link
+from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.bgp import Neighbour, PrefixRule
 from treadle_controller.fabric.site import DEFAULT_TENANT
 from treadle_controller.fabric.site_checks import UNROUTABLE
 from treadle_controller.fabric.tenants import tenancy_of
-from treadle_controller.fabric.tiers import hops_from
+from treadle_controller.fabric.values import Address
 from treadle_controller.mechanisms.routing.prefixes import prefixes_of
+from treadle_controller.mechanisms.vrfs.borders import leaves_from
 from treadle_controller.mechanisms.vrfs.routes import IpPrefix
 from treadle_controller.mechanisms.vrfs.sources import inside
 from treadle_controller.state import State
 from treadle_core.wire.locators import NIC_LOCATORS
 
 _ON_LINK_OR_SWITCHES = "fe80::/10", "ff00::/8", "198.18.0.0/15", "2001:2::/48"
+_LINK_LENGTHS = {4: range(25, 33), 6: range(64, 129)}
+"""A shorter prefix may be a summary, as a default route is. It takes no link's address with it,
+since `../vrfs/destinations.py` gives each of those a row of its own."""
 
 
 class Path(NamedTuple):
@@ -58,6 +62,9 @@ class Policy:
     own_prefixes: frozenset[IpPrefix]
     rules: tuple[PrefixRule, ...] | None
     max_prefixes: int
+    other_ends: frozenset[IpPrefix] = frozenset()
+    """The addresses on the borders' links, other than this router's own."""
+    own_ends: frozenset[IpPrefix] = frozenset()
 
     def refusal(self, prefix: IpPrefix, path: Path) -> str | None:
         """Return why a route is refused, whatever room there is for it."""
@@ -65,6 +72,8 @@ class Policy:
             return "a martian"
         if self._own.covering(prefix):
             return "within the fabric's own prefixes"
+        if prefix in self._other_links:
+            return "has the address of a border or of another router"
         if path.asns is not None and self.own_asn in path.asns:
             return "its path has the fabric's AS"
         if path.asns is not None and path.asns[:1] != (self.peer_asn,):
@@ -74,6 +83,10 @@ class Policy:
     @cached_property
     def _own(self) -> PrefixSet:
         return PrefixSet(self.own_prefixes)
+
+    @cached_property
+    def _other_links(self) -> set[IpPrefix]:
+        return _subnets(self.other_ends) - _subnets(self.own_ends)
 
     @cached_property
     def _rules(self) -> "_Rules | None":
@@ -93,14 +106,25 @@ def _policy(fabric: Fabric, name: str, from_plugins: frozenset[IpPrefix]) -> Pol
     own = {*inside(tenancy, fabric.routers[name]), *from_plugins}
     vrf = tenancy.vrf_of[name]
     served = set(tenancy.reachable_from(vrf))
-    for other, settings in fabric.spec.bgp.neighbours.items():
+    ends: set[Address] = set()
+    for other, router in fabric.routers.items():
         if other == name or not served.isdisjoint(tenancy.reachable_from(tenancy.vrf_of[other])):
-            own |= {IpPrefix.of(each) for each in settings.aggregates if each.prefixlen}
+            ends.update(router.addresses)
+            if settings := fabric.spec.bgp.neighbours.get(other):
+                own |= {IpPrefix.of(each) for each in settings.aggregates if each.prefixlen}
+                ends.update(settings.addresses.values())
+    own_ends = frozenset(map(IpPrefix.of_address, fabric.routers[name].addresses))
+    other_ends = frozenset(map(IpPrefix.of_address, ends)) - own_ends
     if DEFAULT_TENANT in (vrf.tenant, *vrf.shared_with):  # a leaf's plain hosts share one /24
         blocks = (each for of_leaf in prefixes_of(fabric).of_leaf.values() for each in of_leaf)
         own |= {IpPrefix(4, each) for each in blocks if each.length >= 24}
-    asn, rules = fabric.spec.bgp.asn, neighbour.accept
-    return Policy(asn, neighbour.asn, frozenset(own), rules, neighbour.max_prefixes)
+    asn, rules, most = fabric.spec.bgp.asn, neighbour.accept, neighbour.max_prefixes
+    return Policy(asn, neighbour.asn, frozenset(own), rules, most, other_ends, own_ends)
+
+
+def _subnets(addresses: Iterable[IpPrefix]) -> set[IpPrefix]:
+    """Return every prefix that could be the subnet of a link with one of these addresses."""
+    return {each.cut_to(length) for each in addresses for length in _LINK_LENGTHS[each.version]}
 
 
 def announcements(state: State, name: str) -> frozenset[IpPrefix]:
@@ -108,23 +132,7 @@ def announcements(state: State, name: str) -> frozenset[IpPrefix]:
     border = state.fabric.routers[name].switch
     if border in state.drained:
         return frozenset()
-    return _announcements(state.fabric, name, _leaves_from(state.fabric, state.down, border))
-
-
-def is_last_resort(state: State, name: str) -> bool:
-    """Tell whether a router's border is drained, or is cut off from most of the other leaves."""
-    fabric, border = state.fabric, state.fabric.routers[name].switch
-    reached = len(_leaves_from(fabric, state.down, border))
-    return border in state.drained or 2 * reached <= len(fabric.leaves)
-
-
-@lru_cache(maxsize=64)
-def _leaves_from(fabric: Fabric, down: frozenset[Link], border: str) -> frozenset[str]:
-    neighbours = {
-        name: [port.peer.node for port in switch.fabric_ports if port.link not in down]
-        for name, switch in fabric.switches.items()
-    }
-    return frozenset(n for n in hops_from([border], neighbours) if fabric.switches[n].has_hosts)
+    return _announcements(state.fabric, name, leaves_from(state.fabric, state.down, border))
 
 
 @lru_cache(maxsize=128)

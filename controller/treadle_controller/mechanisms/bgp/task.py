@@ -8,9 +8,10 @@ from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.tenants import tenancy_of
 from treadle_controller.mechanisms.bgp import views
 from treadle_controller.mechanisms.bgp.peer import CONNECTING, Peer, Shared
-from treadle_controller.mechanisms.bgp.policy import announcements, is_last_resort, policy_for
+from treadle_controller.mechanisms.bgp.policy import announcements, policy_for
 from treadle_controller.mechanisms.bgp.rib import Feed, Rib
 from treadle_controller.mechanisms.bgp.sessions import Session, read_password, sessions_of
+from treadle_controller.mechanisms.vrfs.borders import is_last_resort
 from treadle_controller.mechanisms.vrfs.destinations import own_tables
 from treadle_controller.mechanisms.vrfs.routes import BGP_DOCUMENT
 from treadle_controller.state import Live, State

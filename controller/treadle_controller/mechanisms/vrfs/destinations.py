@@ -65,7 +65,7 @@ def lookup(state: State, vrf: Vrf, address: Address) -> Destination:
     """Return what the longest prefix that has `address` leads to."""
     own, *learned = tables_of(state).get(vrf) or [VrfTable(vrf.id, {})]
     by_shard = dict(zip(routes_of(state).learned, learned, strict=False))
-    whole = IpPrefix(address.version, Prefix(int(address), address.max_prefixlen))
+    whole = IpPrefix.of_address(address)
     for prefix in map(whole.cut_to, range(address.max_prefixlen, -1, -1)):
         shard = by_shard.get(shard_of(prefix), own) if learned else own
         if found := own.destinations.get(prefix) or shard.destinations.get(prefix):
@@ -108,6 +108,7 @@ def _own_tables(
         if may_learn or any(prefix.match.length < 16 for prefix in found):
             blocks = (each for each in UNROUTABLE if each.version == 4 or fabric.has_ipv6)
             found |= {IpPrefix.of(block): NOWHERE for block in blocks}
+        found |= dict.fromkeys(_border_addresses(fabric, reachable), NOWHERE)
         reaches_plain_hosts = DEFAULT_TENANT in (vrf.tenant, *vrf.shared_with)
         if reaches_plain_hosts:
             found |= {IpPrefix(4, each.prefix): SAME_ADDRESS for each in announced}
@@ -115,6 +116,13 @@ def _own_tables(
         longest_first = sorted(found.items(), key=lambda each: -each[0].match.length)
         tables[vrf] = VrfTable(vrf.id, dict(longest_first))
     return tables
+
+
+def _border_addresses(fabric: Fabric, endpoints: list[Endpoint]) -> Iterator[IpPrefix]:
+    """Yield the borders' own addresses towards these routers. No route may lead them outside."""
+    neighbours = fabric.spec.bgp.neighbours if fabric.spec.bgp else {}
+    for each in (neighbours[e.name] for e in endpoints if e.name in neighbours):
+        yield from map(IpPrefix.of_address, each.addresses.values())
 
 
 class _Choice(NamedTuple):
@@ -197,7 +205,7 @@ def _addresses(
             ):
                 yield IpPrefix(4, block), SAME_ADDRESS
             else:
-                whole = IpPrefix(address.version, Prefix(int(address), address.max_prefixlen))
+                whole = IpPrefix.of_address(address)
                 yield whole, Destination(_locator(fabric, each, down), fabric.mtu_of(each.link))
 
 

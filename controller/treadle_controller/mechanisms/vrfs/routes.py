@@ -17,7 +17,8 @@ from weakref import WeakValueDictionary
 from treadle_controller.entries import Prefix
 from treadle_controller.fabric import Endpoint, Fabric, Link
 from treadle_controller.fabric.tenants import digest_of, next_hops
-from treadle_controller.fabric.values import Network
+from treadle_controller.fabric.values import Address, Network
+from treadle_controller.mechanisms.vrfs.borders import is_last_resort
 from treadle_controller.state import Document, State
 from treadle_core.wire.locators import EXIT_LOCATORS
 
@@ -25,6 +26,8 @@ BGP_DOCUMENT = "bgp"
 """Its key `routes` lists paths, the better first, as `{"via": [ROUTER, ...], "prefixes": [...]}`.
 A path may name `spares`, the routers with the next best one. `lost` lists as `[ROUTER, IP_VERSION]`
 the routers that should get no more traffic, while their routes are still being changed."""
+TRACKING_DOCUMENT = "next_hop_tracking"
+"""Its key `silent` lists the next hops that do not answer."""
 
 ADDRESS_BITS = {4: 32, 6: 128}
 
@@ -43,6 +46,11 @@ class IpPrefix(NamedTuple):
     def of(cls, network: Network) -> "IpPrefix":
         """Return the same prefix."""
         return cls(network.version, Prefix(int(network.network_address), network.prefixlen))
+
+    @classmethod
+    def of_address(cls, address: Address) -> "IpPrefix":
+        """Return the prefix that has only this address."""
+        return cls(address.version, Prefix(int(address), address.max_prefixlen))
 
     @classmethod
     def parse(cls, text: str) -> "IpPrefix":
@@ -91,7 +99,8 @@ class Exit(NamedTuple):
     next_hops: tuple[Endpoint, ...]
     turn: int
     lost: frozenset[Link] = frozenset()
-    """The links of the routers whose sessions have ended. They count as down for this exit."""
+    """The links of the members that are silent, or whose sessions have ended. They count as down
+    for this exit, unless it has no other."""
     spares: tuple[Endpoint, ...] = ()
     """They serve while no next hop does, so that one write moves any number of prefixes."""
 
@@ -146,7 +155,17 @@ def static_routes(fabric: Fabric) -> tuple[Mapping[int, Exit], Shard]:
 
 def routes_of(state: State) -> Routes:
     """Return every exit, and the learned routes."""
-    return _routes(state.fabric, _ByIdentity(state.documents.get(BGP_DOCUMENT, _NO_DOCUMENT)))
+    routes = _routes(state.fabric, _ByIdentity(state.documents.get(BGP_DOCUMENT, _NO_DOCUMENT)))
+    if not (silent := silent_next_hops(state)):
+        return routes
+    members = {each for way in routes.exits.values() for each in way.members}
+    unfit = (e for e in members if e.link in state.down or is_last_resort(state, e.name))
+    return _avoiding(routes, silent, frozenset(each.name for each in unfit))
+
+
+def silent_next_hops(state: State) -> frozenset[str]:
+    """Return the names of the next hops that do not answer."""
+    return frozenset(state.documents.get(TRACKING_DOCUMENT, _NO_DOCUMENT).get("silent", ()))
 
 
 def by_leaf(endpoints: tuple[Endpoint, ...]) -> Mapping[str, list[Endpoint]]:
@@ -197,6 +216,17 @@ def _routes(fabric: Fabric, held: _ByIdentity) -> Routes:
             shard = _shards[identity] = _shard((at, each.parts[key]) for at, each in members[key])
         learned[key] = shard
     return Routes(exits, learned)
+
+
+@lru_cache(maxsize=2)
+def _avoiding(routes: Routes, silent: frozenset[str], unfit: frozenset[str]) -> Routes:
+    """A silent next hop may still forward, so its traffic moves only to one that can take it."""
+    exits = dict(routes.exits)
+    for locator, way in routes.exits.items():
+        if any(e.name not in silent | unfit and e.link not in way.lost for e in way.members):
+            links = {each.link for each in way.members if each.name in silent}
+            exits[locator] = way._replace(lost=way.lost | links)
+    return Routes(exits, routes.learned)
 
 
 def _group(texts: tuple[str, ...]) -> _Group:
