@@ -8,7 +8,11 @@ from treadle_controller.entries import Prefix
 from treadle_controller.fabric import Fabric, Link, Switch
 from treadle_controller.mechanisms.routing import next_hops, shortest_paths
 from treadle_controller.mechanisms.routing.ecmp import EcmpGroup
-from treadle_controller.mechanisms.routing.next_hops import LivePorts, NextSwitches, next_switches
+from treadle_controller.mechanisms.routing.next_hops import (
+    LivePorts,
+    NextSwitches,
+    NextSwitchFinder,
+)
 from treadle_controller.mechanisms.routing.prefixes import (
     bond_prefixes,
     check_origins,
@@ -82,30 +86,27 @@ def _routes(
     places = dict(bond_prefixes(fabric))
     for origin in origins:
         places[origin.prefix] = places.get(origin.prefix, frozenset()) | {origin.switch}
-    groups = dict.fromkeys(places.values())
+    groups = {group: 1 << index for index, group in enumerate(dict.fromkeys(places.values()))}
     class_of = shortest_paths.classes_of(fabric, down, drained, groups)
-    leaves = (each for each in dict.fromkeys(class_of.values()) if each.members[0].has_hosts)
-    to_leaves = {each: shortest_paths.paths_to_member(each) for each in leaves}
-    to_groups = {
-        group: shortest_paths.paths_to_nearest(class_of[name] for name in sorted(group))
-        for group in groups
-    }
+    leaves = [each for each in dict.fromkeys(class_of.values()) if each.members[0].has_hosts]
+    to_leaves = NextSwitchFinder(
+        shortest_paths.paths_to_members(leaves), sum(each.bits for each in leaves)
+    )
+    to_groups = NextSwitchFinder(
+        shortest_paths.paths_to_nearest([class_of[n] for n in sorted(each)] for each in groups),
+        (1 << len(groups)) - 1,
+    )
+    announced = tuple((prefix, groups[group]) for prefix, group in places.items())
     dead, representatives = shortest_paths.dead_ports(down), _representatives(fabric)
     shared: dict[Hashable, tuple[RoutingTable]] = {}
     found = {}
     for name, source in class_of.items():
         kind = source, fabric.switches[name] if name in dead else representatives[name]
         if kind not in shared:
-            nexts = [
-                next_switches(source, target.bits, paths)
-                for target, paths in to_leaves.items()
-                if target is not source or len(source.members) > 1 or source not in paths
-            ]
-            nearest = {group: next_switches(source, 0, p) for group, p in to_groups.items()}
-            announced = [(prefix, nearest[group]) for prefix, group in places.items()]
+            nexts = to_leaves.of(source, but=source.bits if len(source.members) == 1 else 0)
             switch = representatives[name]
             ports = next_hops.live_ports(fabric, switch, dead.get(name, frozenset()), drained)
-            shared[kind] = _table(switch, ports, tuple(nexts), tuple(announced))
+            shared[kind] = _table(switch, ports, nexts, to_groups.of(source), announced)
         found[name] = shared[kind]
     return found
 
@@ -131,11 +132,15 @@ def _table(
     switch: Switch,
     ports: LivePorts,
     to_leaves: tuple[NextSwitches, ...],
-    announced: tuple[tuple[Prefix, NextSwitches], ...],
+    to_groups: tuple[NextSwitches, ...],
+    announced: tuple[tuple[Prefix, shortest_paths.Destinations], ...],
 ) -> tuple[RoutingTable]:
+    bits = shortest_paths.bits_of(ports.fabric)
     groups = [each for nexts in to_leaves for each in next_hops.groups_to_leaves(ports, nexts)]
+    groups.sort(key=lambda each: bits[each[1][0].name])  # in the fabric's order, which breaks ties
     routes = dict(leaf_routes(ports.fabric, switch, groups, [prefix for prefix, _ in announced]))
-    for prefix, (_, through, detours) in announced:
+    for prefix, group in announced:
+        _, through, detours = next(each for each in to_groups if each.destinations & group)
         if through != ():  # else it leaves the fabric here
             routes[prefix] = next_hops.group_through(ports, through, detours)
     return _interned(tuple(sorted(routes.items(), key=lambda route: -route[0].length)), switch.tier)

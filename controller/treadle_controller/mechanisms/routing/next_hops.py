@@ -5,6 +5,7 @@ with inputs that they have had before. So the inputs are small hashable values, 
 """
 
 from bisect import bisect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,15 +13,19 @@ from typing import NamedTuple
 from treadle_controller.fabric import Fabric, Switch
 from treadle_controller.mechanisms.routing.ecmp import UNREACHABLE, EcmpGroup, NextHop, ecmp_group
 from treadle_controller.mechanisms.routing.shortest_paths import (
+    Destinations,
+    Path,
     Paths,
     SwitchClass,
     SwitchSet,
     bits_of,
-    members_of,
+    members_by_pod,
+    split,
 )
 
 GroupTo = tuple[EcmpGroup, list[Switch]]
-"""An ECMP group, and the destination leaves that are routed through it."""
+"""An ECMP group, and one pod's destination leaves that are routed through it."""
+_Through = tuple[tuple[SwitchSet, float], ...] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +37,12 @@ class LivePorts:
 
 
 class NextSwitches(NamedTuple):
-    """The neighbours through which a switch reaches the switches in `destination`."""
+    """The neighbours through which a switch reaches some destinations."""
 
-    destination: SwitchSet
-    through: tuple[tuple[SwitchSet, float], ...] | None
+    destinations: Destinations
+    through: _Through
     """Sets of neighbours, each with the factor from a link's rate to its weight. Empty if the
-    destination's switches are themselves neighbours, and None if there is no path."""
+    destinations are themselves neighbours, and None if there is no path."""
     detours: SwitchSet = 0
     """The neighbours that have a path which avoids this switch (loop-free alternates)."""
 
@@ -56,37 +61,74 @@ def live_ports(
     return LivePorts(fabric, hops)
 
 
-def next_switches(source: SwitchClass, destination: SwitchSet, paths: Paths) -> NextSwitches:
-    """Return the neighbours that a member of `source` uses on `paths`."""
-    if not (path := paths.get(source)):
-        return NextSwitches(destination, None)
-    through = tuple([(each.bits, weight / source.rates_bps[each]) for each, weight in path.weights])
-    detours = 0
-    for each in source.rates_bps if path.choices == 1 else ():
-        if each in paths and (paths[each].hops <= path.hops or paths[each].choices > 1):
-            detours |= each.bits
-    return NextSwitches(destination, through, detours)
+class NextSwitchFinder:
+    """Reads the result of a search for the paths to `destinations`."""
+
+    def __init__(self, paths: Paths, destinations: Destinations) -> None:
+        self._paths, self._destinations = paths, destinations
+        self._loop_free: dict[tuple[SwitchClass, int], Destinations] = {}
+
+    def of(self, source: SwitchClass, but: Destinations = 0) -> tuple[NextSwitches, ...]:
+        """Return the neighbours that a member of `source` uses. Ignore any path to `but`.
+
+        The result names no class, and is in a fixed order. So it is equal before and after a
+        failure that does not concern `source`.
+        """
+        paths = self._paths.get(source, {})
+        detours = self._detours(source, paths)
+        found: dict[tuple[_Through, SwitchSet], Destinations] = {}
+        for path, destinations in paths.items():
+            rates_bps = source.rates_bps
+            through = tuple(sorted([(c.bits, weight / rates_bps[c]) for c, weight in path.weights]))
+            for others, among in detours[path.hops] if path.choices == 1 else [(0, destinations)]:
+                if served := among & destinations & ~but:
+                    found[through, others] = found.get((through, others), 0) | served
+        if unreachable := self._destinations ^ sum(paths.values()):
+            found[None, 0] = unreachable
+        return tuple(sorted([NextSwitches(served, *way) for way, served in found.items()]))
+
+    def _detours(
+        self, source: SwitchClass, paths: Mapping[Path, Destinations]
+    ) -> dict[int, list[tuple[SwitchSet, Destinations]]]:
+        """By distance, divide the destinations with one next switch by their alternates."""
+        by_hops: dict[int, Destinations] = {}
+        for path, destinations in paths.items():
+            if path.choices == 1:
+                by_hops[path.hops] = by_hops.get(path.hops, 0) | destinations
+        found = {}
+        for hops, whole in by_hops.items():
+            offers = ((each.bits, self._not_back(each, hops)) for each in source.rates_bps)
+            found[hops] = [(sum(others), part) for others, part in split(whole, offers)]
+        return found
+
+    def _not_back(self, neighbour: SwitchClass, hops: int) -> Destinations:
+        """Return what a neighbour reaches without going back to a switch that needs `hops`."""
+        if (neighbour, hops) not in self._loop_free:
+            paths = self._paths.get(neighbour, {}).items()
+            self._loop_free[neighbour, hops] = sum(
+                [each for path, each in paths if path.hops <= hops or path.choices > 1]
+            )
+        return self._loop_free[neighbour, hops]
 
 
 def groups_to_leaves(ports: LivePorts, nexts: NextSwitches) -> list[GroupTo]:
-    """Return the groups that lead to each leaf of a destination."""
-    leaves = members_of(ports.fabric, nexts.destination)
+    """Return the groups that lead to each of the destinations, which are leaves."""
+    pods = members_by_pod(ports.fabric, nexts.destinations)
     if nexts.through is None:
-        return [(UNREACHABLE, [leaf]) for leaf in leaves]
+        return [(UNREACHABLE, [leaf]) for leaves in pods for leaf in leaves]
     if nexts.through:
-        return [(group_through(ports, nexts.through, nexts.detours), leaves)]
+        group = group_through(ports, nexts.through, nexts.detours)
+        return [(group, leaves) for leaves in pods]
     direct: dict[int, tuple[NextHop, ...]] = {}
     for hop, peer in ports.hops:
-        if peer & nexts.destination:
+        if peer & nexts.destinations:
             direct[hop.node] = (*direct.get(hop.node, ()), hop)
     detours = [hop for hop, peer in ports.hops if peer & nexts.detours]
-    return [(_group(direct[leaf.id], detours), [leaf]) for leaf in leaves]
+    return [(_group(direct[leaf.id], detours), [leaf]) for leaves in pods for leaf in leaves]
 
 
 @lru_cache(maxsize=1 << 13)
-def group_through(
-    ports: LivePorts, through: tuple[tuple[SwitchSet, float], ...] | None, detours: SwitchSet
-) -> EcmpGroup:
+def group_through(ports: LivePorts, through: _Through, detours: SwitchSet) -> EcmpGroup:
     """Return the group of all ports to the next switches."""
     if not through:
         return UNREACHABLE

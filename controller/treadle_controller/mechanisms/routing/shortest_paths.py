@@ -3,12 +3,17 @@
 Switches that have the same neighbours at the same rates have the same paths, and form one class.
 A healthy leaf-spine fabric of any size has two classes, and a dead link adds two more. That is why
 the controller can plan for every possible link failure beforehand.
+
+One search serves all destinations. It carries them as sets, and splits a set only where their
+paths differ. A spine of a fat-tree then has two paths to work out, however many pods there are.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, reduce
+from itertools import compress
+from operator import or_
+from typing import NamedTuple, TypeVar
 
 from treadle_controller.fabric import Fabric, Link, Switch
 
@@ -18,6 +23,10 @@ Peers = frozenset[tuple[str, int]]
 SwitchSet = int
 """Bit n stands for the fabric's nth switch. Unlike a class, it means the same after a failure."""
 
+Destinations = int
+"""A bit for each destination of a search."""
+
+_Label = TypeVar("_Label")
 _UNLIMITED_BPS = 1e30
 
 
@@ -34,7 +43,7 @@ class SwitchClass:
 
 
 class Path(NamedTuple):
-    """The shortest paths from any member of a class to one destination."""
+    """The shortest paths from any member of a class to a destination."""
 
     hops: int
     weights: tuple[tuple[SwitchClass, float], ...]
@@ -44,8 +53,8 @@ class Path(NamedTuple):
     """How many different switches can be next."""
 
 
-Paths = dict[SwitchClass, Path]
-"""To one destination, from each class that can reach it."""
+Paths = dict[SwitchClass, dict[Path, Destinations]]
+"""Each class's paths, and the destinations of each."""
 
 
 def classes_of(
@@ -75,14 +84,41 @@ def classes_of(
     return class_of
 
 
-def paths_to_member(target: SwitchClass) -> Paths:
-    """Return the paths to any one member of `target`, from its other members too."""
-    return _search({each: Path(1, (), each.rates_bps[target], 1) for each in target.senders})
+def paths_to_members(targets: Iterable[SwitchClass]) -> Paths:
+    """Return the paths to each member of `targets`, from its class's other members too.
+
+    The destinations are `SwitchSet`s.
+    """
+    direct: Paths = {}
+    for target in targets:
+        for source in target.senders:
+            path, own = Path(1, (), source.rates_bps[target], 1), direct.setdefault(source, {})
+            own[path] = own.get(path, 0) | target.bits
+    return _search(direct, hops=1)
 
 
-def paths_to_nearest(targets: Iterable[SwitchClass]) -> Paths:
-    """Return the paths to whichever switch of these classes is nearest."""
-    return _search(dict.fromkeys(targets, Path(0, (), _UNLIMITED_BPS, 0)))
+def paths_to_nearest(groups: Iterable[Iterable[SwitchClass]]) -> Paths:
+    """Return the paths to whichever switch of each group is nearest. Bit n is the nth group."""
+    arrived, within = Path(0, (), _UNLIMITED_BPS, 0), Paths()
+    for index, group in enumerate(groups):
+        for each in group:
+            own = within.setdefault(each, {arrived: 0})
+            own[arrived] |= 1 << index
+    return _search(within, hops=0)
+
+
+def split(
+    whole: Destinations, subsets: Iterable[tuple[_Label, Destinations]]
+) -> list[tuple[tuple[_Label, ...], Destinations]]:
+    """Split `whole` into the parts that lie in the same `subsets`. Give each those sets' labels."""
+    parts: list[tuple[tuple[_Label, ...], Destinations]] = [((), whole)] if whole else []
+    for label, subset in subsets:
+        for index, (labels, part) in enumerate(parts[:]):
+            if inside := part & subset:
+                parts[index] = (*labels, label), inside
+                if inside != part:
+                    parts.append((labels, part ^ inside))
+    return parts
 
 
 @lru_cache(maxsize=2)
@@ -102,36 +138,70 @@ def bits_of(fabric: Fabric) -> Mapping[str, SwitchSet]:
 
 
 @lru_cache(maxsize=1 << 12)
-def members_of(fabric: Fabric, bits: SwitchSet) -> list[Switch]:
-    """Return the switches of a set."""
-    return [fabric.switches[name] for name, bit in bits_of(fabric).items() if bit & bits]
+def members_by_pod(fabric: Fabric, bits: SwitchSet) -> list[list[Switch]]:
+    """Return the switches of a set, in a list for each pod."""
+    pods: dict[int | None, list[Switch]] = {}
+    for switch in compress(fabric.switches.values(), map("1".__eq__, reversed(f"{bits:b}"))):
+        pods.setdefault(switch.pod, []).append(switch)
+    return list(pods.values())
 
 
-def _search(level: Paths) -> Paths:
-    """Search breadth first, outwards from the classes whose paths are known."""
-    paths = dict(level)
+class _Offer(NamedTuple):
+    """A neighbouring class that is a hop nearer, and the capacity from each member onwards."""
+
+    nearer: SwitchClass
+    beyond_bps: float
+
+
+def _search(level: Paths, hops: int) -> Paths:
+    """Search breadth first, outwards from the classes whose paths of `hops` are known."""
+    paths: Paths = {}
+    reached: dict[SwitchClass, Destinations] = {}
     while level:
-        next_classes: dict[SwitchClass, list[SwitchClass]] = {}
-        for nearer in level:
-            for source in nearer.senders:
-                if source not in paths:
-                    next_classes.setdefault(source, []).append(nearer)
-        level = {source: _path(source, nearer, paths) for source, nearer in next_classes.items()}
-        paths |= level
+        for nearer, found in level.items():
+            paths.setdefault(nearer, {}).update(found)
+            reached[nearer] = reached.get(nearer, 0) | sum(found.values())
+        offers: dict[SwitchClass, list[tuple[_Offer, Destinations]]] = {}
+        for nearer, found in level.items():
+            by_capacity: dict[float, Destinations] = {}
+            for path, destinations in found.items():
+                by_capacity[path.capacity_bps] = (
+                    by_capacity.get(path.capacity_bps, 0) | destinations
+                )
+            for beyond_bps, destinations in by_capacity.items():
+                offer = _Offer(nearer, beyond_bps)
+                for source in nearer.senders:
+                    if new := destinations ^ (destinations & reached.get(source, 0)):
+                        offers.setdefault(source, []).append((offer, new))
+        hops += 1
+        level = {source: _paths_through(source, own, hops) for source, own in offers.items()}
     return paths
 
 
-def _path(source: SwitchClass, nearer: list[SwitchClass], paths: Paths) -> Path:
+def _paths_through(
+    source: SwitchClass, offers: list[tuple[_Offer, Destinations]], hops: int
+) -> dict[Path, Destinations]:
+    found: dict[Path, Destinations] = {}
+    for taken, destinations in split(reduce(or_, (each for _, each in offers)), offers):
+        path = _path(source, taken, hops)
+        found[path] = found.get(path, 0) | destinations
+    return found
+
+
+def _path(source: SwitchClass, offers: tuple[_Offer, ...], hops: int) -> Path:
     """Weigh each next switch by its link or by the capacity beyond it, whichever is less."""
-    rates = [source.rates_bps[each] for each in nearer]
-    beyonds = [paths[each].capacity_bps for each in nearer]
-    best_rate, best_beyond = max(rates), max(beyonds)
+    if len(offers) == 1:
+        [(each, beyond)] = offers
+        choices = len(each.members)
+        return Path(hops, ((each, 1.0),), choices * min(source.rates_bps[each], beyond), choices)
+    rates = [source.rates_bps[each.nearer] for each in offers]
+    best_rate, best_beyond = max(rates), max([each.beyond_bps for each in offers])
     weights, capacity_bps, choices = [], 0.0, 0
-    for each, rate, beyond in zip(nearer, rates, beyonds, strict=True):
+    for (each, beyond), rate in zip(offers, rates, strict=True):
         weights.append((each, min(rate / best_rate, beyond / best_beyond)))
         capacity_bps += len(each.members) * min(rate, beyond)
         choices += len(each.members)
-    return Path(paths[nearer[0]].hops + 1, tuple(weights), capacity_bps, choices)
+    return Path(hops, tuple(weights), capacity_bps, choices)
 
 
 @lru_cache(maxsize=2)
