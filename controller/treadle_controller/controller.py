@@ -149,7 +149,7 @@ class Controller:
         if len(roster.seats) < roster.world_size:
             self.rosters, writes = rosters, []
         else:
-            writes = self._replan(self.state, rosters, renewed=[roster.name])
+            writes = self._replan(self.state, rosters, renewed=[roster.name], is_join=True)
         self.lapsed = _without(self.lapsed, roster.name)
         return writes
 
@@ -362,10 +362,15 @@ class Controller:
         state: State,
         rosters: Mapping[str, Roster] | None = None,
         renewed: Iterable[str] = (),
+        *,
+        is_join: bool = False,
     ) -> Rollout:
         """Replan for `state`, and make it current. The jobs in `renewed` get new epochs."""
         rosters = self.rosters if rosters is None else rosters
-        rosters, epoch = grant(state, self.mechanisms, rosters, self.epoch, set(renewed))
+        only_a_join = is_join and not self._is_patched  # a patch leaves the grants out of date
+        rosters, epoch = grant(
+            state, self.mechanisms, rosters, self.epoch, set(renewed), is_only_a_join=only_a_join
+        )
         state = self._with_jobs_and_origins(state, rosters)
         if not self._is_patched and state == replace(self.state, jobs=state.jobs):
             new_plan = plan_for_new_jobs(self.plan, state, self.mechanisms)

@@ -252,11 +252,18 @@ def grant(
     rosters: Mapping[str, Roster],
     epoch: int,
     renewed: Container[str] = (),
+    *,
+    is_only_a_join: bool = False,
 ) -> tuple[Mapping[str, Roster], int]:
-    """Have the mechanisms grant each full job its resources. Also return the latest epoch."""
+    """Have the mechanisms grant each full job its resources. Also return the latest epoch.
+
+    `is_only_a_join` says that only the jobs in `renewed` have changed since the last call.
+    """
     result = dict(rosters)
+    granting = [each for each in mechanisms if type(each).grant is not Mechanism.grant]
+    others_stay = is_only_a_join and all(each.keeps_grants for each in granting)
     for name, roster in rosters.items():
-        if len(roster.seats) < roster.world_size:
+        if len(roster.seats) < roster.world_size or (others_stay and name not in renewed):
             continue
         seats = [roster.seats[rank] for rank in range(roster.world_size)]
         job = replace(

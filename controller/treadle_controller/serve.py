@@ -21,6 +21,7 @@ from treadle_controller.store.opening import open_store
 from treadle_controller.store.snapshot import Snapshots
 from treadle_controller.targets import software_target
 from treadle_core.errors import TreadleError
+from treadle_core.memory import long_lived
 from treadle_core.terminal import log_to_stderr
 
 log = logging.getLogger(__name__)
@@ -44,9 +45,10 @@ def serve(fabric: Fabric, options: ServeOptions) -> None:
         store.lead()
         snapshots = Snapshots(store)
         target = software_target(options.program)
-        controller = snapshots.restore(
-            fabric, options.planning_profile, target, mechanisms, time.monotonic_ns()
-        )
+        with long_lived():
+            controller = snapshots.restore(
+                fabric, options.planning_profile, target, mechanisms, time.monotonic_ns()
+            )
         for name in (stored := controller.state.fabric).switches:
             options.locate(stored, name)
         listener = options.listener or _RELAYED

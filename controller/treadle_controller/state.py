@@ -201,6 +201,8 @@ class Mechanism:
     """Its own tables. One that is left out is a plain `Table()`."""
     repairs_links = False
     """If true, `plan` may read only `state.topology`, and is run ahead for each link's failure."""
+    keeps_grants = False
+    """If true, one job's join changes no other's grant, so `grant` is asked only for that job."""
     timer_period_ns: int | None = None
 
     @ignores_jobs

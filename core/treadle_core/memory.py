@@ -4,6 +4,9 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+YOUNG_OBJECTS = 200_000
+"""A threshold for the collector of a process that makes many small objects with no cycles."""
+
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
@@ -15,3 +18,11 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """Build what lasts as long as the process. The collector never scans it, and never frees it."""
+    with gc_paused():
+        yield
+        gc.freeze()

@@ -1,7 +1,7 @@
 """The order in which switches get a change, so that no packet loops while it is half done."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -98,10 +98,15 @@ def _difference(
             after |= dict.fromkeys(now)
     gone = [target.program.lower(item) for item in before if item not in after]
     come = [target.program.lower(item) for item in after if item not in before]
-    key = (id(target.codec), *map(id, gone), 0, *map(id, come))
+    key = (id(target.codec), *map(_identity, gone), 0, *map(_identity, come))
     if key not in cache:
         cache[key] = _updates(target, chain(*gone), list(chain(*come))), (gone, come)
     return cache[key][0]
+
+
+def _identity(entries: Sequence[Entry]) -> int:
+    """An entry that stands for itself is lowered to a new tuple each time."""
+    return id(entries[0] if len(entries) == 1 else entries)
 
 
 def _updates(target: Target, old: Iterable[Entry], wanted: list[Entry]) -> _Writes:

@@ -65,6 +65,8 @@ def _switches(
     for name, own in ports.items():
         own.sort()
         tier = tiers.tier[name]
+        uplinks = [port for port in own if tiers.tier.get(port.peer.node, 0) > tier]
+        downlinks = [port for port in own if tiers.tier.get(port.peer.node, 0) < tier]
         yield Switch(
             name,
             numbering.node_ids[name],
@@ -72,6 +74,8 @@ def _switches(
             numbering.pods.get(name),
             numbering.leaves.get(name),
             ports=tuple(own),
-            uplinks=tuple(port for port in own if tiers.tier.get(port.peer.node, 0) > tier),
-            downlinks=tuple(port for port in own if tiers.tier.get(port.peer.node, 0) < tier),
+            uplinks=tuple(uplinks),
+            downlinks=tuple(downlinks),
+            parents=tuple([port.peer.node for port in uplinks]),
+            children=tuple([port.peer.node for port in downlinks]),
         )

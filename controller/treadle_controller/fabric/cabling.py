@@ -119,9 +119,11 @@ def _number_ports(
     def kept_end(node: str, port: int | None, peer: str) -> End | None:
         if port is not None:
             return End(node, port)
-        end = next((end for end in previous_ends.get((node, peer), ()) if end not in taken), None)
-        taken.update([end] if end else ())
-        return end
+        for end in previous_ends.get((node, peer), ()):
+            if end not in taken:
+                taken.add(end)
+                return end
+        return None
 
     def new_end(node: str, place: Location) -> End:
         end = None
@@ -132,7 +134,6 @@ def _number_ports(
             raise FieldError(
                 place, f"{node} needs more than {MAX_PORT} ports: add a switch or a tier"
             )
-        taken.add(end)
         return end
 
     # The old cables choose first, wherever the new ones are in the file.

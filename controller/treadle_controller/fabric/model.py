@@ -105,6 +105,10 @@ class Switch:
     uplinks: tuple[Port, ...]
     downlinks: tuple[Port, ...]
     """To hosts, on a leaf."""
+    parents: tuple[str, ...]
+    """The node at the end of each uplink, as `children` has for each downlink. A search reads these
+    far faster than the ports, which lie all over a large fabric's memory."""
+    children: tuple[str, ...]
 
     @property
     def has_hosts(self) -> bool:

@@ -81,6 +81,7 @@ class Multicast(Mechanism):
 
     name = "multicast"
     job_options = (_WINDOW_OPTION,)
+    keeps_grants = True
 
     def plan(self, state: State) -> Planned:
         jobs = [job for job in state.jobs if "window" in job.grants.get(self.name, {})]

@@ -42,6 +42,7 @@ from treadle_controller.service.timing import Reaction, Timings
 from treadle_controller.store import StoreError
 from treadle_controller.store.snapshot import Snapshots
 from treadle_core.errors import TreadleError
+from treadle_core.memory import YOUNG_OBJECTS
 from treadle_core.profiles import Feature, common_to
 from treadle_core.program import Program
 
@@ -135,7 +136,7 @@ class Service:
         """Serve the fabric."""
         # Plans are many small objects with no cycles. Scanning them often would stall reactions.
         gc.freeze()
-        gc.set_threshold(200_000)
+        gc.set_threshold(YOUNG_OBJECTS)
         async with self._tasks:
             self.spawn(self.saver.run())
             await self.saver.save()  # with no epochs reserved, a repair would stall the jobs

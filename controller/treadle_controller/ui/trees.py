@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from treadle_controller.fabric import End
-from treadle_controller.mechanisms.aggregation import leases_in, stripes_of
+from treadle_controller.mechanisms.aggregation import stripes_of
+from treadle_controller.mechanisms.aggregation.leases import leases_in
 from treadle_controller.ui.scene import Topology, Tree
 from treadle_core.jobs import Grant
 

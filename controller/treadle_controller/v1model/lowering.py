@@ -1,7 +1,7 @@
 """Each mechanism's intent as entries of `p4src/v1model/`, in the fabric's port numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, cast
 
 from treadle_controller.entries import (
@@ -12,6 +12,7 @@ from treadle_controller.entries import (
     Range,
     Replica,
     Table,
+    TableEntry,
     default,
     entry,
     group,
@@ -91,8 +92,19 @@ def _ports(switch: ports.SwitchPorts) -> Iterator[Entry]:
 
 
 def _egress_port(node: int, port: ports.PortSettings) -> Entry:
-    settings = {"role": port.role, "rate_mbps": port.rate_mbps, "mtu": port.mtu}
-    return entry("egress_ports", {"port": port.number}, "transmit", node=node, **settings)
+    """Most of a switch's ports have equal settings, and its rows then share them."""
+    row = _egress_settings(node, port.role, port.rate_mbps, port.mtu)
+    return TableEntry(row.table, _port_key(port.number), 0, row.action, row.params)
+
+
+@lru_cache(maxsize=64)
+def _egress_settings(node: int, role: int, rate_mbps: int, mtu: int) -> TableEntry:
+    return entry("egress_ports", {}, "transmit", node=node, role=role, rate_mbps=rate_mbps, mtu=mtu)
+
+
+@cache
+def _port_key(number: int) -> tuple[tuple[str, int]]:
+    return (("port", number),)
 
 
 def route_key(prefix: Prefix) -> dict[str, Prefix]:

@@ -269,3 +269,21 @@ def test_a_job_has_no_jumbo_packets_once_the_mtu_has_changed(first, then):
     join(controller, "job", ["h1", "h3"])
     changed = State(with_mtu(then), controller.state.profile)
     assert "jumbo" not in Aggregation().grant(changed, controller.roster("job").job)
+
+
+@pytest.mark.parametrize(("keeps", "expected"), [(True, ["b"]), (False, ["a", "b"])])
+def test_a_join_regrants_the_other_jobs_only_for_a_mechanism_that_needs_it(keeps, expected):
+    asked = []
+
+    class Counting(Aggregation):
+        keeps_grants = keeps
+
+        def grant(self, state, job):
+            asked.append(job.name)
+            return super().grant(state, job)
+
+    controller = Controller(State(LEAF_SPINE, VIRTUAL), mechanisms=[Counting()])
+    first = join(controller, "a", ["h1", "h3"])
+    asked.clear()
+    join(controller, "b", ["h2", "h4"])
+    assert (asked, grant_of(controller, "a")) == (expected, first)

@@ -5,17 +5,25 @@ trees. Only its grant records what it holds, so its slots are free as soon as th
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from treadle_controller.entries import group
 from treadle_controller.fabric import Endpoint, Fabric
 from treadle_controller.fabric.inventory import PORTS_PER_PIPE
+from treadle_controller.mechanisms.aggregation.leases import (
+    MECHANISM,
+    Lease,
+    NoRoomError,
+    Pools,
+    branches_by_switch,
+    leases_in,
+)
 from treadle_controller.mechanisms.aggregation.trees import (
     Tree,
     find_trees,
-    hub_of,
     path_to,
     switch_of,
 )
@@ -37,7 +45,6 @@ from treadle_core.wire.aggregation import (
 from treadle_core.wire.base import ETHERNET
 from treadle_core.wire.tunnels import LEAF_PORTS
 
-GROUPS = range(16, 528)
 MAX_STRIPES = 16
 MIN_SLOTS = 16
 """With fewer slots, a job is faster if its hosts do the sums."""
@@ -45,23 +52,7 @@ MIN_DEFAULT_SLOTS = 64
 ROUND_TRIPS_OF_SLOTS = 8
 """One round trip's slots fill the links. The rest keep them full while a loss is repaired."""
 SWITCH_DELAY_NS = 500
-
-
-class Lease(NamedTuple):
-    """What one switch holds for one job. The stripes' slots lie one after another."""
-
-    first_slot: int
-    slots: int
-    stripes: list[list[int]]
-    """For each stripe that passes here: its number, its parent port and its group."""
-    groups: list[list[int]]
-    """For each group: its id, then the children's ports."""
-    sparse_slots: int = 0
-    """How many of each stripe's slots, at the end, are for sparse sums."""
-
-    def as_saved(self) -> dict[str, object]:
-        """Leave out what is unused, so that a saved job keeps its grant, and so its epoch."""
-        return {k: value for k, value in self._asdict().items() if value or k != "sparse_slots"}
+_group = lru_cache(maxsize=1 << 12)(group)  # switches with the very same entries share their writes
 
 
 class Stripe(NamedTuple):
@@ -107,15 +98,12 @@ class _Allocation(NamedTuple):
     leases: Mapping[str, Lease]
 
 
-class _NoRoomError(Exception):
-    """Why a job must add on its hosts."""
-
-
 class Aggregation(Mechanism):
     """Plans in-network all-reduce, and sparse sums."""
 
-    name = "aggregation"
+    name = MECHANISM
     job_options = (SLOTS_OPTION, SPARSE_SLOTS_OPTION)
+    keeps_grants = True
 
     def plan(self, state: State) -> Planned:
         granted = [(job, leases_in(job.grants)) for job in state.jobs if self.name in job.grants]
@@ -124,7 +112,7 @@ class Aggregation(Mechanism):
                 stripe_of = {group_id: number for number, _, group_id in lease.stripes}
                 for group_id, *ports in lease.groups:
                     replicas = replicas_of(state, name, ports, stripe_of[group_id])
-                    yield name, [group(group_id, replicas)]
+                    yield name, [_group(group_id, tuple(replicas))]
         for job, leases in granted:
             host_ports: dict[str, tuple[int, ...]] = defaultdict(tuple)
             for endpoint in (state.fabric.endpoint_by_id[nic] for nic in job.nics):
@@ -155,7 +143,7 @@ class Aggregation(Mechanism):
         wanted = job.options.get(SLOTS_OPTION, for_switches)
         try:
             allocation = _allocate(state, job, endpoints, wanted)
-        except _NoRoomError as reason:
+        except NoRoomError as reason:
             slots = -(-default // len(endpoints)) * len(endpoints)  # an equal share for each NIC
             grant = AggregationGrant(lanes, slots, 0, addresses, str(reason), {})
             sparse = SparseGrant(0, [], str(reason))
@@ -171,12 +159,6 @@ class Aggregation(Mechanism):
         if not jumbo:  # a saved job then keeps its grant, and so its epoch
             del fields["jumbo"]
         return fields
-
-
-def leases_in(grants: Mapping[str, Grant]) -> Mapping[str, Lease]:
-    """Return, by switch, what a job with these grants holds."""
-    switches = grants.get(Aggregation.name, {}).get("switches", {})
-    return {name: Lease(**lease) for name, lease in switches.items()}
 
 
 def stripes_of(lease: Lease) -> Iterable[Stripe]:
@@ -229,30 +211,29 @@ def _default_slots(state: State, endpoints: Sequence[Endpoint], slots_per_packet
 def _allocate(state: State, job: Job, endpoints: Sequence[Endpoint], wanted: int) -> _Allocation:
     """Allocate as many slots as wanted, or half, and so on. The larger kind is halved first."""
     if Feature.AGGREGATION not in state.profile.features:
-        raise _NoRoomError(f"the profile {state.profile.name} has no aggregation")
+        raise NoRoomError(f"the profile {state.profile.name} has no aggregation")
     if (lanes := _lanes(state, job)) != state.profile.aggregation_lanes:
-        raise _NoRoomError(
+        raise NoRoomError(
             f"the job began with packets of {lanes} elements, and the switches now sum "
             f"{state.profile.aggregation_lanes}: start it again"
         )
     if not wanted:
-        raise _NoRoomError("the job asked for no slots")
+        raise NoRoomError("the job asked for no slots")
     stripes = min(MAX_STRIPES, max(wanted // MIN_SLOTS, min(wanted, 2)))
     trees = find_trees(state, endpoints, stripes, job.id)
     if not trees:
-        raise _NoRoomError("no tree of working links joins the job's hosts")
+        raise NoRoomError("no tree of working links joins the job's hosts")
     if state.profile.chip:
         trees = _within_pipes(state.fabric, trees)
-    pools = _Pools(state, job)
+    pools, branches = Pools(state, job), branches_by_switch(trees)
     per_stripe, sparse = wanted // len(trees), 0
     if Feature.SPARSE_SUMS in state.profile.features:
         sparse = -(-job.options.get(SPARSE_SLOTS_OPTION, 0) // len(trees))
     while True:
         try:
-            names = sorted({switch_of(node) for tree in trees for node in tree})
-            leases = {name: pools.lease(name, trees, per_stripe, sparse) for name in names}
+            leases = {name: pools.lease(name, own, per_stripe, sparse) for name, own in branches}
             return _Allocation(trees, per_stripe, sparse, leases)
-        except _NoRoomError:
+        except NoRoomError:
             if sparse > 1 and (sparse >= per_stripe or per_stripe // 2 * len(trees) < MIN_SLOTS):
                 sparse //= 2
                 continue
@@ -279,66 +260,5 @@ def _within_pipes(fabric: Fabric, trees: Sequence[Tree]) -> list[Tree]:
 
     split = [[name for name in tree if is_split(name, tree[name].children)] for tree in trees]
     if all(split):
-        raise _NoRoomError(f"the job's ports on {split[0][0]} are in more than one pipe")
+        raise NoRoomError(f"the job's ports on {split[0][0]} are in more than one pipe")
     return [tree for tree, names in zip(trees, split, strict=True) if not names]
-
-
-class _Pools:
-    """Allocates free slots and groups to one job, preferring those that it already has."""
-
-    def __init__(self, state: State, job: Job) -> None:
-        self._profile = state.profile
-        self._before = leases_in(job.grants)
-        self._taken: dict[str, list[Lease]] = defaultdict(list)
-        for other in state.jobs:
-            if other.id != job.id:
-                for name, lease in leases_in(other.grants).items():
-                    self._taken[name].append(lease)
-
-    def lease(self, name: str, trees: Sequence[Tree], per_stripe: int, sparse: int) -> Lease:
-        # Stripes with the same children share a group. A hub's do not, as their uplinks differ.
-        branches = [
-            (stripe, tree[node].parent, (tree[node].children, node != name and stripe))
-            for stripe, tree in enumerate(trees)
-            for node in (name, hub_of(name))
-            if node in tree
-        ]
-        child_sets = list(dict.fromkeys(children for *_, children in branches))
-        if max(len(ports) for ports, _ in child_sets) > (
-            most := self._profile.aggregation_children
-        ):
-            raise _NoRoomError(f"{name} would have more than {most} children")
-        groups = dict(zip(child_sets, self._free_groups(name), strict=False))
-        if len(groups) < len(child_sets):
-            raise _NoRoomError(f"{name} has no free multicast group")
-        slots = (per_stripe + sparse) * len(branches)
-        if slots > self._max_slots(name):
-            raise _NoRoomError(f"{name} has too few free slots")
-        return Lease(
-            self._first_free_slot(name, slots),
-            slots,
-            [[stripe, parent, groups[children]] for stripe, parent, children in branches],
-            [[group_id, *ports] for (ports, _), group_id in groups.items()],
-            sparse,
-        )
-
-    def _max_slots(self, name: str) -> int:
-        """Return the most slots that the job may have: half of those free, or what it holds."""
-        pool = self._profile.aggregation_slots
-        free = pool - sum(lease.slots for lease in self._taken[name])
-        held = self._before[name].slots if name in self._before else 0
-        return max(free // 2, min(held, pool // 2))
-
-    def _free_groups(self, name: str) -> Iterator[int]:
-        taken = {each[0] for lease in self._taken[name] for each in lease.groups}
-        before = [each[0] for each in self._before[name].groups] if name in self._before else []
-        return (each for each in dict.fromkeys([*before, *GROUPS]) if each not in taken)
-
-    def _first_free_slot(self, name: str, slots: int) -> int:
-        taken = [(lease.first_slot, lease.first_slot + lease.slots) for lease in self._taken[name]]
-        before = [self._before[name].first_slot] if name in self._before else []
-        for first in (*before, 0, *sorted(end for _, end in taken)):
-            clashes = any(first < end and start < first + slots for start, end in taken)
-            if not clashes and first + slots <= self._profile.aggregation_slots:
-                return first
-        raise _NoRoomError(f"{name} has too few free slots")

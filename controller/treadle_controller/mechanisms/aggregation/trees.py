@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 from treadle_controller.fabric import Endpoint, Fabric, Port
@@ -26,8 +25,8 @@ class Branch(NamedTuple):
 Tree = Mapping[str, Branch]
 """By the name of a switch, or of a leaf's hub."""
 _HUB = "'s hub"
-_Parents = dict[str, Port]
-"""For each switch but the root, its port towards the root."""
+_Links = list[tuple[str, Port]]
+"""Each link of a tree, as the switch that is nearer to the root, and that one's port."""
 
 
 def find_trees(state: State, endpoints: Iterable[Endpoint], limit: int, seed: int) -> list[Tree]:
@@ -42,7 +41,7 @@ def find_trees(state: State, endpoints: Iterable[Endpoint], limit: int, seed: in
     if state.fabric.plain_switches and len(hosts) > 1:
         return list(_tunnelled(state, hosts, limit, seed))
     shapes = _UpwardSearch(state, sorted(hosts)).trees(limit, seed) or _any_tree(state, list(hosts))
-    return [_branches(hosts, parents) for parents in shapes]
+    return [_branches(hosts, links) for links in shapes]
 
 
 def path_to(fabric: Fabric, tree: Tree, endpoint: Endpoint) -> int:
@@ -54,11 +53,6 @@ def path_to(fabric: Fabric, tree: Tree, endpoint: Endpoint) -> int:
         above = fabric.switches[name].port_at[tree[name].parent].peer
         name, path = above.node, path << 8 | above.port
     return path
-
-
-def hub_of(leaf: str) -> str:
-    """Return the name that a leaf's hub has in a tree."""
-    return leaf + _HUB
 
 
 def switch_of(node: str) -> str:
@@ -81,15 +75,16 @@ def _tunnelled(
         root = leaves[(stripe * len(leaves) // stripes + seed) % len(leaves)]
         parent = HUB_PORTS + numbers[root]
         branches = {name: Branch(tuple(sorted(hosts[name])), parent) for name in leaves}
-        yield {**branches, hub_of(root): at_root}
+        yield {**branches, root + _HUB: at_root}
 
 
-def _branches(hosts: Mapping[str, list[int]], parents: _Parents) -> Tree:
+def _branches(hosts: Mapping[str, list[int]], links: _Links) -> Tree:
     children = defaultdict(list, {leaf: list(ports) for leaf, ports in hosts.items()})
-    for port in parents.values():
-        children[port.peer.node].append(port.peer.port)
+    for name, port in links:
+        children[name].append(port.number)
+    parents = dict(port.peer for _, port in links)
     return {
-        name: Branch(tuple(sorted(ports)), parents[name].number if name in parents else 0)
+        name: Branch(tuple(sorted(ports)), parents.get(name, 0))
         for name, ports in sorted(children.items())
     }
 
@@ -103,65 +98,61 @@ class _UpwardSearch:
     def __init__(self, state: State, leaves: list[str]) -> None:
         self._state, self._switches, self._leaves = state, state.fabric.switches, frozenset(leaves)
         self._below: dict[str, frozenset[str]] = {leaf: frozenset([leaf]) for leaf in leaves}
-        self._children: dict[str, list[tuple[str, Port]]] = defaultdict(list)
+        self._ways_down: dict[str, list[tuple[frozenset[str], Port]]] = {}
+        """Each switch's ports down, each after the job's leaves below it. The most come first."""
         self._near = set(leaves)
         """The switches that are cabled above some leaf of the job, below the tier in hand."""
 
-    def trees(self, limit: int, seed: int) -> list[_Parents]:
+    def trees(self, limit: int, seed: int) -> list[_Links]:
         # A hash of each root alone, so that losing one root leaves the others' order as it was.
-        def preference(root: str) -> tuple[int, str]:
-            return hash((seed, self._switches[root].id)), root
+        def preference(root: str) -> int:
+            return hash((seed, self._switches[root].id))
 
-        fabric, tier, near = self._state.fabric, {min(self._leaves)}, self._leaves
+        tier, near = frozenset([min(self._leaves)]), self._leaves
         for height in range(MAX_HEIGHT):
             if height > 1:
-                near = frozenset().union(*(_parents_of(fabric, name) for name in near))
+                near = self._parents_of(near)
                 self._near |= near
             roots = filter(self._is_root, sorted(tier, key=preference))
-            if found := [dict(self._descend(root, self._leaves)) for root in islice(roots, limit)]:
+            if found := [list(self._descend(root, self._leaves)) for root in islice(roots, limit)]:
                 return found
-            tier = {parent for name in tier for parent in _parents_of(fabric, name)}
+            tier = self._parents_of(tier)
         return []
+
+    def _parents_of(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset().union(*{self._switches[name].parents for name in names})
 
     def _is_root(self, name: str) -> bool:
         return self._leaves_below(name) == self._leaves
 
     def _leaves_below(self, name: str) -> frozenset[str]:
         if name not in self._below:
-            ports_up = _ports_up_to(self._state.fabric, name)
-            children = self._children[name] = [
-                (child, up)
-                for child in sorted(self._near.intersection(ports_up))
-                for up in ports_up[child]
-                if self._state.usable(up) and self._leaves_below(child)
+            ways = [
+                (leaves, port)
+                for port in self._ports_down(name)
+                if (leaves := self._leaves_below(port.peer.node))
             ]
-            self._below[name] = frozenset().union(*(self._below[child] for child, _ in children))
+            self._ways_down[name] = sorted(ways, key=lambda way: (-len(way[0]), way[1].peer))
+            self._below[name] = frozenset().union(*[leaves for leaves, _ in ways])
         return self._below[name]
 
+    def _ports_down(self, name: str) -> Iterable[Port]:
+        """Return a switch's usable ports to those that may lead to the job."""
+        if name in self._state.drained:
+            return ()
+        switch, down = self._switches[name], self._state.down
+        ports = compress(switch.downlinks, map(self._near.__contains__, switch.children))
+        return (port for port in ports if port.link not in down) if down else ports
+
     def _descend(self, name: str, leaves: frozenset[str]) -> Iterator[tuple[str, Port]]:
-        for child, port in sorted(self._children[name], key=lambda c: -len(self._below[c[0]])):
-            if served := leaves & self._below[child]:
+        for below, port in self._ways_down.get(name, ()):
+            if served := leaves & below:
                 leaves -= served
-                yield child, port
-                yield from self._descend(child, served)
+                yield name, port
+                yield from self._descend(port.peer.node, served)
 
 
-@lru_cache(maxsize=1 << 13)
-def _parents_of(fabric: Fabric, name: str) -> frozenset[str]:
-    return frozenset(port.peer.node for port in fabric.switches[name].uplinks)
-
-
-@lru_cache(maxsize=1 << 13)
-def _ports_up_to(fabric: Fabric, name: str) -> Mapping[str, list[Port]]:
-    """Return, for each switch just below this one, its ports that lead here."""
-    found: dict[str, list[Port]] = {}
-    ends = (port.peer for port in fabric.switches[name].downlinks if not port.endpoint)
-    for child, number in sorted(ends):
-        found.setdefault(child, []).append(fabric.switches[child].port_at[number])
-    return found
-
-
-def _any_tree(state: State, leaves: list[str]) -> list[_Parents]:
+def _any_tree(state: State, leaves: list[str]) -> list[_Links]:
     """Return shortest paths to the first switch that is near enough to every leaf."""
     switches = state.fabric.switches
     near = set(switches)
@@ -170,24 +161,26 @@ def _any_tree(state: State, leaves: list[str]) -> list[_Parents]:
         if not near:
             return []
     to_root = _paths_to(state, min(near, key=lambda name: (name not in leaves, name)), leaves)
-    parents = {}
+    used = {}
     for name in leaves:
         while name in to_root:
-            parents[name] = to_root[name]
-            name = to_root[name].peer.node
-    return [parents]
+            used[name] = to_root[name]
+            name = to_root[name][0]
+    return [list(used.values())]
 
 
-def _paths_to(state: State, root: str, leaves: list[str]) -> _Parents:
+def _paths_to(state: State, root: str, leaves: list[str]) -> dict[str, tuple[str, Port]]:
+    """Return, for each switch near enough, the next one to `root` and that one's port to it."""
     switches = state.fabric.switches
     excluded = state.drained.difference(leaves) | {root}
-    to_root: _Parents = {}
+    to_root: dict[str, tuple[str, Port]] = {}
     frontier = [root]
     for _ in range(MAX_HEIGHT - 1):
         reached, frontier = frontier, []
-        for port in (port for name in reached for port in switches[name].fabric_ports):
-            peer = port.peer.node
-            if port.link not in state.down and peer not in to_root and peer not in excluded:
-                to_root[peer] = switches[peer].port_at[port.peer.port]
-                frontier.append(peer)
+        for name in reached:
+            for port in switches[name].fabric_ports:
+                peer = port.peer.node
+                if port.link not in state.down and peer not in to_root and peer not in excluded:
+                    to_root[peer] = name, port
+                    frontier.append(peer)
     return to_root

@@ -21,7 +21,7 @@ from treadle_controller.jobs import RankRequest
 from treadle_controller.state import State
 from treadle_controller.targets import software_target
 from treadle_core.ids import Position
-from treadle_core.memory import gc_paused
+from treadle_core.memory import YOUNG_OBJECTS, long_lived
 from treadle_core.profiles import EMBEDDED
 from treadle_core.wire.link_reports import carrier_report_frame
 from treadle_lab.bench import Result, at_most
@@ -85,12 +85,12 @@ def _shape(radix: int) -> dict[str, Any]:
 
 def _control(radix: int) -> list[Cost]:
     target = software_target()
-    with _measuring("planning") as planning, gc_paused():
+    with _measuring("planning") as planning, long_lived():  # as a leader starts
         fabric = build_fabric(FabricSpec.model_validate({"generate": _shape(radix)}))
         controller = Controller(State(fabric, EMBEDDED), target)
         items = (item for name in fabric.switches for item in controller.plan.items(name))
         planning.output = sum(len(target.program.lower(item)) for item in items)
-    gc.freeze()  # as the service does
+    gc.set_threshold(YOUNG_OBJECTS)  # as the service does
 
     with _measuring("a link's failure") as failure:
         leaf = fabric.leaves[0]
