@@ -9,7 +9,7 @@ import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import finsy
@@ -164,6 +164,30 @@ def test_the_generator_ticks_in_real_time(far):
     with running(event_port=EVENT_PORT, events=frozenset({Event.TICK}), tick_ns=10**6):
         ticks = [struct.unpack_from("!BxxxI", far[WATCHER_PORT].recv(200), 14) for _ in range(3)]
     assert ticks == [(Event.TICK, sequence) for sequence in range(3)]
+
+
+def test_idle_switches_keep_ticking_as_the_thread_that_serves_them_all_changes(far):
+    ticks = Options(event_port=EVENT_PORT, events=frozenset({Event.TICK}), tick_ns=10**7)
+    ip("link add name spare-near type veth peer name spare-far")
+    ip("link set spare-near up")
+    ip("link set spare-far up")
+
+    def keeps_ticking(switch):
+        before = switch.port_counts(WATCHER_PORT)[1].packets
+        eventually(lambda: switch.port_counts(WATCHER_PORT)[1].packets > before + 30)
+
+    with ExitStack() as stack:
+        stack.callback(ip, "link delete spare-near")
+        switches = []
+        for number in range(4):
+            address = f"unix-abstract:{os.getpid()}-{number}"
+            switch = LiveSwitch({WATCHER_PORT: "spare-near"}, ticks, address=address)
+            switches.append(stack.enter_context(switch))
+            switch.load(PLATFORM.json, PLATFORM.p4info)
+        while switches:
+            for switch in switches:
+                keeps_ticking(switch)
+            switches.pop(0).stop()
 
 
 def test_a_steady_route_is_never_missed_while_its_table_grows_and_shrinks(far):

@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "idle_switches.h"
 #include "interface.h"
 
 enum {
@@ -20,6 +21,9 @@ enum {
     BATCH_BYTES = 1 << 18,
     POLL_EVERY_NS = 500000, /* a busy thread still looks at its other descriptors */
     TIMER_SLACK_NS = 20000,
+    /* A switch is idle while each interface receives, on average, so few frames in this time. */
+    IDLE_FRAMES = 16,
+    IDLE_WINDOW_NS = 100000000,
 };
 enum { STOP, LINKS, INJECT, FIRST_INTERFACE }; /* places in `polled` */
 
@@ -30,6 +34,8 @@ struct tsw_thread {
     u64 start_ns;
     pthread_t id;
     bool running;
+    u64 window_ns;          /* when the present idle window began */
+    u32 received_in_window;
 
     u32 count;
     tsw_interface interfaces[TSW_PORTS], *by_port[TSW_PORTS];
@@ -45,13 +51,7 @@ struct tsw_thread {
     u8 spill[SPILL_BYTES];
 };
 
-static u64 monotonic_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * (u64)1000000000 + now.tv_nsec;
-}
-
-u64 tsw_thread_now_ns(const tsw_thread *thread) { return monotonic_ns() - thread->start_ns; }
+u64 tsw_thread_now_ns(const tsw_thread *thread) { return tsw_monotonic_ns() - thread->start_ns; }
 
 /* Sends the batch, in one system call for each interface. A frame that fails is skipped. */
 static void flush(tsw_thread *thread) {
@@ -137,12 +137,10 @@ static void check_links(tsw_thread *thread) {
                              tsw_thread_now_ns(thread));
 }
 
-/* Serves every interface and timer once. Returns the time at which more work is due, or 0 if some
- * may be waiting already. */
-static u64 serve_once(tsw_thread *thread, bool polled) {
+/* Serves every interface and timer once, and unlocks the switch. Returns the time at which more
+ * work is due, or 0 if some may be waiting already. */
+static u64 serve_and_unlock(tsw_thread *thread, bool polled) {
     tsw_switch *sw = thread->sw;
-    while (sw->waiting) sched_yield(); /* a mutex is unfair, and table writes must not starve */
-    tsw_lock(sw);
     if (polled) {
         bool changed = thread->polled[LINKS].revents;
         for (u32 i = 0; i < thread->count; i++)
@@ -157,7 +155,40 @@ static u64 serve_once(tsw_thread *thread, bool polled) {
     thread->batch.failed = 0;
     tsw_unlock(sw);
     flush(thread);
+    thread->received_in_window += received;
     return received || thread->batch.failed ? 0 : due_ns;
+}
+
+static bool has_had_little(const tsw_thread *thread) {
+    return thread->received_in_window <= IDLE_FRAMES * thread->count;
+}
+
+/* Starts the next window if it is time, and then tells whether the last one was idle. */
+static bool ends_idle_window(tsw_thread *thread, u64 now_ns) {
+    if (now_ns - thread->window_ns < IDLE_WINDOW_NS) return false;
+    bool was_idle = has_had_little(thread);
+    thread->window_ns = now_ns;
+    thread->received_in_window = 0;
+    return was_idle;
+}
+
+/* It never waits for the lock, since that would hold up every other idle switch. */
+static bool serve_idle(tsw_idler *idler) {
+    tsw_thread *thread = idler->context;
+    ends_idle_window(thread, tsw_thread_now_ns(thread));
+    if (!has_had_little(thread) || thread->sw->waiting || pthread_mutex_trylock(&thread->sw->lock))
+        return false;
+    u64 due_ns = serve_and_unlock(thread, false);
+    idler->due_ns = thread->start_ns + MIN(due_ns, UINT64_MAX - thread->start_ns);
+    return true;
+}
+
+static void wait_while_idle(tsw_thread *thread) {
+    tsw_wait_while_idle(&(tsw_idler){.serve = serve_idle,
+                                     .context = thread,
+                                     .polled = thread->polled,
+                                     .count = FIRST_INTERFACE + thread->count,
+                                     .own = FIRST_INTERFACE});
 }
 
 static void *run(void *context) {
@@ -167,13 +198,19 @@ static void *run(void *context) {
     for (u64 due_ns = 0, polled_ns = 0;;) {
         u64 now_ns = tsw_thread_now_ns(thread), wait_ns = due_ns - MIN(due_ns, now_ns);
         bool poll = wait_ns || now_ns - polled_ns > POLL_EVERY_NS;
+        if (wait_ns && ends_idle_window(thread, now_ns)) {
+            wait_while_idle(thread);
+            wait_ns = 0;
+        }
         if (poll) {
-            struct timespec wait = {wait_ns / 1000000000, wait_ns % 1000000000};
-            ppoll(thread->polled, FIRST_INTERFACE + thread->count, &wait, NULL);
+            tsw_poll(thread->polled, FIRST_INTERFACE + thread->count, wait_ns);
             if (thread->polled[STOP].revents) return NULL;
             polled_ns = now_ns;
         }
-        due_ns = serve_once(thread, poll);
+        /* A mutex is unfair, and table writes must not starve. */
+        while (thread->sw->waiting) sched_yield();
+        tsw_lock(thread->sw);
+        due_ns = serve_and_unlock(thread, poll);
     }
 }
 
@@ -276,7 +313,7 @@ tsw_thread *tsw_thread_create(tsw_switch *sw, tsw_traffic *traffic, u32 interfac
     thread->sw = sw;
     thread->traffic = traffic;
     thread->cpu_port = cpu_port;
-    thread->start_ns = monotonic_ns();
+    thread->start_ns = tsw_monotonic_ns();
     thread->count = interfaces;
     for (u32 i = 0; i < interfaces; i++) thread->interfaces[i].fd = -1;
 
