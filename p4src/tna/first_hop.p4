@@ -13,6 +13,7 @@
 #define TREADLE_TNA_FIRST_HOP_P4
 
 #include "acl.p4"
+#include "bonds.p4"
 #ifdef WITH_IPV6
 #include "neighbours.p4"
 #endif
@@ -90,8 +91,9 @@ control FirstHop(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
     bit<1>    is_forged;
     Found     found;
     locator_t standby;
-    bit<1>    is_dead;  // the port that `standby` stands in for
-    bit<16>   excess;   // the bytes over the path's MTU
+    bit<1>    is_dead;    // the port that `standby` stands in for has no carrier
+    bit<1>    is_silent;  // that port's probes from a bonded host have stopped
+    bit<16>   excess;     // the bytes over the path's MTU
 
     Hash<bit<8>>(HashAlgorithm_t.IDENTITY) cell;
     @name(".icmp_shares") Register<cpu_share_t, bit<8>>(256) shares;
@@ -132,12 +134,12 @@ control FirstHop(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
 
     // These two fill in the keys that their entries ignore.
 #define CHECK(role, kind, ruling, is_forged, found) \
-    (role, kind, ruling, is_forged, found, _, _, _, _, _, _, _)
-#define PATH(role, found, block, is_expired, excess, is_dead) \
-    (role, _, _, _, found, block, is_expired, excess, is_dead, _, _, _)
+    (role, kind, ruling, is_forged, found, _, _, _, _, _, _, _, _)
+#define PATH(role, found, block, is_expired, excess, is_dead, is_silent) \
+    (role, _, _, _, found, block, is_expired, excess, is_dead, is_silent, _, _, _)
 
     // No ICMP error is sent about a frame to a group, a later fragment or an aggregation frame.
-#define ANSWERABLE(role, is_expired) (role, _, _, _, _, _, is_expired, _, _, 0, true, false)
+#define ANSWERABLE(role, is_expired) (role, _, _, _, _, _, is_expired, _, _, _, 0, true, false)
 
     @hidden table verdicts {
         key = {
@@ -150,6 +152,7 @@ control FirstHop(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
             meta.is_expired                 : ternary;
             excess                          : ternary;
             is_dead                         : ternary;
+            is_silent                       : ternary;
             hdr.ethernet.destination[40:40] : ternary;  // 1 in a group address
             hdr.transport.isValid()         : ternary;
             hdr.aggregation.isValid()       : ternary;
@@ -169,11 +172,12 @@ control FirstHop(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
 
             ANSWERABLE(Role.HOST, 1):                     to_controller(DropReason.TTL_EXPIRED);
             ANSWERABLE(Role.SWITCH, 1):                   to_controller(DropReason.TTL_EXPIRED);
-            PATH(_, _, _, 1, _, _):                       refuse(DropReason.TTL_EXPIRED);
-            PATH(Role.HOST, Found.NO_TABLE, LOCATOR_BLOCK, _, _, _): refuse(DropReason.NO_ROUTE);
-            PATH(_, _, _, _, 0, 1):                       divert();
-            PATH(_, Found.LOCATOR, _, _, 0, _):           add_locator();
-            PATH(_, _, _, _, 0, _):                       route();
+            PATH(_, _, _, 1, _, _, _):                    refuse(DropReason.TTL_EXPIRED);
+            PATH(Role.HOST, Found.NO_TABLE, LOCATOR_BLOCK, _, _, _, _): refuse(DropReason.NO_ROUTE);
+            PATH(_, _, _, _, 0, 1, _):                    divert();
+            PATH(_, _, _, _, 0, _, 1):                    divert();
+            PATH(_, Found.LOCATOR, _, _, 0, _, _):        add_locator();
+            PATH(_, _, _, _, 0, _, _):                    route();
             ANSWERABLE(Role.HOST, 0):                     to_controller(DropReason.TOO_BIG);
         }
     }
@@ -191,6 +195,7 @@ control FirstHop(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
             Acl.apply(hdr, meta, ruling);
         }
         Standbys.apply(meta, standby, is_dead);
+        SilentBonds.apply(meta, is_silent);
         measure();
         switch (verdicts.apply().action_run) {
             route:

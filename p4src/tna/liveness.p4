@@ -23,6 +23,7 @@
 #include "packet.p4"
 #include "probes.p4"
 #ifdef WITH_SITE
+#include "bonds.p4"
 #include "standbys.p4"
 #endif
 
@@ -49,6 +50,11 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
     bit<32> last_period;
     bit<8>  link;
     bit<8>  has_new_losses;
+#ifdef WITH_SITE
+    bit<1>  is_bond;
+    bit<32> uplinks;
+    bit<32> dead_uplinks;
+#endif
 
     @name(".current_seed") Register<seed_t, bit<1>>(1) current_seed;
     RegisterAction<seed_t, bit<1>, bit<32>>(current_seed) renew = {
@@ -239,6 +245,9 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
             (EventKind.PORT_DOWN, _, ANY_LOOP, _, _):           record(1);
             (EventKind.PORT_UP, _, ANY_LOOP, _, _):             record(0);
             (EventKind.PROBE, Role.SWITCH, _, _, _):            drop(DropReason.ABSORBED);
+#ifdef WITH_SITE
+            (EventKind.PROBE, _, ANY_LOOP, _, _):               drop(DropReason.ABSORBED);
+#endif
         }
     }
 
@@ -247,6 +256,9 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
         if (hdr.event.queue == NO_CARRIER) {
             lost_carriers.apply();
         }
+#ifdef WITH_SITE
+        Uplinks.apply(hdr, is_bond, uplinks, dead_uplinks);
+#endif
         seeds.apply();
         if (hdr.probe.isValid()) {
             probes.apply();
@@ -264,11 +276,16 @@ control LivenessIngress(inout ingress_headers_t hdr, inout ingress_metadata_t me
         }
 #ifdef WITH_SITE
         StandbyEvents.apply(hdr);
+        BondProbeCopies.apply(hdr, meta);
 #endif
         hdr.bridge.queue = IN_CONTROL;
         // A seed whose last pass was in this same period just recirculates.
         if (last_period == period) {
             wait();
+#ifdef WITH_SITE
+        } else if (is_bond == 1) {
+            BondAnswer.apply(hdr, meta, uplinks, dead_uplinks);
+#endif
         } else {
             events.apply();
         }

@@ -266,6 +266,7 @@ struct ingress_metadata_t {
     acl_t        acl;
     bit<16>      path_mtu;
     locator_t    destination;  // the packet's locator, or else its IPv4 destination
+    bit<32>      coarse_time;  // the arrival time, in units of 2^16 ns, which wrap in three days
     bit<1>       is_expired;
     bit<1>       has_ports;          // it is TCP or UDP, and no later fragment
     bool         is_whole_datagram;  // it is TCP or UDP, and no fragment at all

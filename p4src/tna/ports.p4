@@ -42,8 +42,17 @@ control IngressPort(inout ingress_headers_t hdr, inout ingress_metadata_t meta,
         size = 260;
     }
 
+#ifdef WITH_SITE
+    // Only the hash unit can take 32 bits from the middle of a field.
+    Hash<bit<32>>(HashAlgorithm_t.IDENTITY) copy;
+    @hidden action read_clock() { meta.coarse_time = copy.get({ parsed.global_tstamp[47:16] }); }
+#endif
+
     apply {
         ingress_ports.apply();
+#ifdef WITH_SITE
+        read_clock();
+#endif
         Arrivals.apply(hdr, arrival, parsed);
     }
 }

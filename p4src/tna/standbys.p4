@@ -3,8 +3,8 @@
  * usual port is dead. That must be known before routing, and the registers of repair.p4 come after
  * it. So link events write one more register of dead ports.
  *
- * The packet generator tells of a lost carrier (liveness.p4). No probe comes from a host, so the
- * controller sends PORT_UP when the carrier is back.
+ * The packet generator tells of a lost carrier (liveness.p4). A host's port gets no ticks, so the
+ * controller sends PORT_UP when the carrier is back. bonds.p4 finds the links that are silent.
  */
 #ifndef TREADLE_TNA_STANDBYS_P4
 #define TREADLE_TNA_STANDBYS_P4

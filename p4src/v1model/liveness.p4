@@ -166,7 +166,7 @@ control LivenessEgress(inout headers_t hdr, inout metadata_t meta,
             become_link_report();
         } else if (standard.egress_port == PORT_PACER) {
             recirculate_preserving_field_list(KEEP_NOTHING);
-        } else {
+        } else if (meta.out_role != Role.HOST) {  // a host gets only the answers of bonds.p4
             become_probe();
         }
     }

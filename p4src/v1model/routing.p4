@@ -11,12 +11,14 @@
  * the packet is about to go back where it came from, and takes its own backup.
  *
  * A bonded host, or a prefix that several routers lead to, has one locator at several leaves. If
- * its port here is dead, the packet gets the locator of a standby: the host's other NIC, or another
- * router. Each standby is one port, and has no standby itself, so this happens only once.
+ * its port here is dead, or silent (bonds.p4), the packet gets the locator of a standby: the host's
+ * other NIC, or another router. Each standby is one port, and has no standby itself, so this
+ * happens only once.
  */
 #ifndef TREADLE_ROUTING_P4
 #define TREADLE_ROUTING_P4
 
+#include "bonds.p4"
 #include "liveness.p4"
 #include "packet.p4"
 
@@ -39,7 +41,8 @@ control FlowHash(in headers_t hdr, inout metadata_t meta) {
     }
 }
 
-control Standbys(inout headers_t hdr, in port_set_t dead, out bool is_diverted) {
+control Standbys(inout headers_t hdr, in standard_metadata_t standard, in port_set_t dead,
+                 out bool is_diverted) {
     port_t    usual_port = 0;
     locator_t standby = 0;
 
@@ -59,10 +62,14 @@ control Standbys(inout headers_t hdr, in port_set_t dead, out bool is_diverted) 
 
     apply {
         is_diverted = false;
-        if (dead != 0 && HAS_LOCATOR(hdr)) {
-            if (standbys.apply().hit && dead & PORT_BIT(usual_port) != 0) {
-                hdr.ethernet.destination = LOCATOR_TAG ++ standby;
-                is_diverted = true;
+        if (HAS_LOCATOR(hdr)) {
+            bool is_silent;
+            SilentBonds.apply(hdr, standard, is_silent);
+            if (is_silent || dead != 0) {
+                if (standbys.apply().hit && (is_silent || dead & PORT_BIT(usual_port) != 0)) {
+                    hdr.ethernet.destination = LOCATOR_TAG ++ standby;
+                    is_diverted = true;
+                }
             }
         }
     }
@@ -138,7 +145,7 @@ control Routing(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         port_set_t dead;
         dead_ports.read(dead, 0);
         bool is_diverted;
-        Standbys.apply(hdr, dead, is_diverted);
+        Standbys.apply(hdr, standard, dead, is_diverted);
         destination = HAS_LOCATOR(hdr) ? hdr.ethernet.destination[31:0] : hdr.ipv4.destination;
         bool detoured = meta.in_role == Role.SWITCH
             && (is_diverted || hdr.ethernet.source == DETOUR_MAC);

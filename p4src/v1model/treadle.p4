@@ -12,6 +12,7 @@
 
 #include "aggregation.p4"
 #include "arp.p4"
+#include "bonds.p4"
 #include "congestion.p4"
 #include "flowlets.p4"
 #include "liveness.p4"
@@ -58,6 +59,8 @@ control TreadleIngress(inout headers_t hdr, inout metadata_t meta,
             TelemetryIngress.apply(hdr, meta, standard, last_hop);
         } else if (hdr.bier.isValid()) {
             Multicast.apply(hdr, meta, standard);
+        } else if (hdr.probe.isValid() && meta.in_role == Role.HOST) {
+            BondProbes.apply(hdr, meta, standard);
         } else if (hdr.event.isValid()) {
             LivenessIngress.apply(hdr, meta, standard);
             Trimming.apply(hdr, meta, standard);

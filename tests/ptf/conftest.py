@@ -26,6 +26,7 @@ ptfutils.default_negative_timeout = 0.1
 NEEDS = {
     "test_acl": Feature.SITE,
     "test_aggregation": Feature.AGGREGATION,
+    "test_bonds": Feature.SITE,
     "test_congestion": Feature.ICI,
     "test_ipv6": Feature.IPV6,
     "test_multicast": Feature.MULTICAST,

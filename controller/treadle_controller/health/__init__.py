@@ -4,19 +4,22 @@ from dataclasses import replace
 
 from treadle_controller.changes.proposal import OutageError
 from treadle_controller.changes.reachability import last_paths
-from treadle_controller.fabric import End, Fabric, Link
+from treadle_controller.fabric import End, Endpoint, Fabric, Link
 from treadle_controller.health.avoidance import avoidable, obstacle
 from treadle_controller.health.links import LinkMonitor
 from treadle_controller.health.lldp import is_lldp, read_lldp
 from treadle_controller.health.losses import LossMonitor
 from treadle_controller.health.neighbours import Neighbours
 from treadle_controller.state import State
+from treadle_core.wire.bonds import SilenceReport, read_silence_report
 from treadle_core.wire.link_reports import (
     is_carrier_report,
     read_link_report,
     read_loss_report,
     read_port_report,
 )
+
+_LONGEST_HOST_REPORT_S = 10
 
 
 class LinkHealth:
@@ -93,13 +96,27 @@ class LinkHealth:
             )
 
     def _on_lldp(self, fabric: Fabric, end: End, frame: bytes, now_ns: int) -> None:
-        """Only a switch's frame, on a port that should lead to a switch, can take a link down."""
-        if port := fabric.switches[end.node].port_at.get(end.port):
+        """A link goes down only for a switch's frame on a port between switches, or a bond's."""
+        port = fabric.switches[end.node].port_at.get(end.port)
+        if port and port.endpoint and (report := read_silence_report(frame)):
+            self._on_silence_report(fabric, port.endpoint, report, now_ns)
+        elif port:
             announcement = read_lldp(frame, fabric)
             if announcement.switch_port and not port.endpoint:
                 self.links.on_neighbour(end, announcement.switch_port, now_ns)
             else:
                 self.neighbours.on_lldp(fabric, end, announcement, now_ns)
+
+    def _on_silence_report(
+        self, fabric: Fabric, sender: Endpoint, report: SilenceReport, now_ns: int
+    ) -> None:
+        """A host speaks only for the other links of its own bond, so it cannot lose them all."""
+        nics = fabric.hosts[sender.host] if sender.bond else ()
+        if report.link < len(nics) and nics[report.link] != sender:
+            lifetime_ns = min(report.lifetime_s, _LONGEST_HOST_REPORT_S) * 10**9
+            if lifetime_ns:
+                self.links.on_host_report(sender.link, 0, now_ns)
+            self.links.on_host_report(nics[report.link].link, lifetime_ns, now_ns)
 
     def _may_avoid(self, state: State, wanted: list[Link]) -> list[Link]:
         inputs = state.fabric, self.links.down, state.drained, wanted

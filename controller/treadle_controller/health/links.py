@@ -12,6 +12,7 @@ from treadle_core.wire.link_reports import LinkReport
 
 NO_CARRIER = "no carrier"
 SILENT = "silent"
+UNANSWERED = "its host gets no answer"
 UNCONFIRMED = "not yet confirmed"
 
 _FLAP_MEMORY_NS = 120 * 10**9
@@ -24,7 +25,7 @@ _HEALTHY = LinkReport(0, 0)
 @dataclass
 class _Record:
     faults: dict[tuple[End, str], str] = field(default_factory=dict)
-    """The present faults, keyed by the end that sees each and its source: a report, or LLDP."""
+    """The present faults, by the end that sees each and its source: a report, LLDP or a host."""
     failures: int = 0
     last_failure_ns: int = 0
     trusted_from_ns: int = 0
@@ -50,11 +51,14 @@ class LinkMonitor:
         self._reports: dict[str, LinkReport] = {}
         self._toggles_at_ns: dict[Link, int] = {}
         self._unconfirmed: dict[str, set[int]] = {}
+        self._unanswered_until_ns: dict[Link, int] = {}
 
     @property
     def deadline_ns(self) -> int | None:
         """When `on_timer` is next due."""
-        return min(self._toggles_at_ns.values(), default=None)
+        return min(
+            (*self._toggles_at_ns.values(), *self._unanswered_until_ns.values()), default=None
+        )
 
     @property
     def in_doubt(self) -> int:
@@ -101,6 +105,8 @@ class LinkMonitor:
         self._toggles_at_ns = {
             link: at for link, at in self._toggles_at_ns.items() if link in links
         }
+        for link in self._unanswered_until_ns.keys() - links:
+            del self._unanswered_until_ns[link]
         for link in unconfirmed:
             self.down |= {link}
             self._toggles_at_ns.pop(link, None)
@@ -155,6 +161,14 @@ class LinkMonitor:
             fault = None if found == port.peer else f"miswired: {end} leads to {found}"
             self._set_fault(port.link, (end, "lldp"), fault, now_ns)
 
+    def on_host_report(self, link: Link, silent_for_ns: int, now_ns: int) -> None:
+        """Take a bonded host's word that its link is silent, for this long. 0 ends that."""
+        if silent_for_ns:
+            self._unanswered_until_ns[link] = now_ns + silent_for_ns
+            self._set_fault(link, (link.a, "host"), UNANSWERED, now_ns)
+        elif self._unanswered_until_ns.pop(link, None):
+            self._set_fault(link, (link.a, "host"), None, now_ns)
+
     def waive_damping(self, links: Iterable[Link]) -> None:
         """Cancel the hold-down of these `returning` links, which are some hosts' last path."""
         for link in links:
@@ -165,6 +179,8 @@ class LinkMonitor:
 
     def on_timer(self, now_ns: int) -> None:
         """Mark links up or down whose hold times have passed."""
+        for link in [link for link, ns in self._unanswered_until_ns.items() if ns <= now_ns]:
+            self.on_host_report(link, 0, now_ns)
         for link in [link for link, at_ns in self._toggles_at_ns.items() if at_ns <= now_ns]:
             self._toggle(link, now_ns)
 

@@ -1,7 +1,7 @@
 """Which servers LLDP has found on the switches' ports.
 
-A server can claim to be anything. So what it says changes no route and takes no link down. At
-worst it raises an alert, about the one link that it came by.
+A server can claim to be anything. So what it says of itself changes no route and takes no link
+down. At worst it raises an alert, about the one link that it came by.
 """
 
 from collections import defaultdict

@@ -3,6 +3,7 @@
 from treadle_controller.mechanisms.acl import Acls
 from treadle_controller.mechanisms.aggregation import Aggregation
 from treadle_controller.mechanisms.bgp import Bgp
+from treadle_controller.mechanisms.bonds import Bonds
 from treadle_controller.mechanisms.congestion import Congestion
 from treadle_controller.mechanisms.liveness import Liveness
 from treadle_controller.mechanisms.multicast import Multicast
@@ -30,6 +31,7 @@ MECHANISMS: tuple[Mechanism, ...] = (
     Congestion(),
     Spraying(),
     Aggregation(),
+    Bonds(),
     Bgp(),
     NextHopTracking(),
 )

@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from treadle_controller.fabric import End, Fabric, Switch
@@ -42,8 +42,6 @@ class SwitchPorts:
     ports: tuple[PortSettings, ...]
     cpu_period_log2: int = CPU_PERIOD_LOG2
     """The period, in clock ticks, in which each port has its share of the controller."""
-    closed: frozenset[int] = frozenset()
-    """The ports from which it takes nothing for now, not even ARP."""
 
 
 class Ports(Mechanism):
@@ -56,29 +54,7 @@ class Ports(Mechanism):
         require_support(state.fabric, state.profile)
         cpu_period_log2 = CPU_PERIOD_LOG2 - round(math.log2(state.profile.tick_ns))
         planned = _plan(state.fabric, state.listener, cpu_period_log2)
-        closed = _stranded_bond_ports(state)
-        return [
-            (name, (replace(ports, closed=closed[name]) if name in closed else ports,))
-            for name, ports in planned.items()
-        ]
-
-
-def _stranded_bond_ports(state: State) -> dict[str, frozenset[int]]:
-    """Find, on each leaf that has lost every uplink, the ports of bonds that have a better way.
-
-    A server sees no fault there, and leaves that leaf only when its ARP goes unanswered.
-    """
-
-    @cache
-    def is_cut_off(leaf: str) -> bool:
-        return all(port.link in state.down for port in state.fabric.switches[leaf].fabric_ports)
-
-    found: dict[str, frozenset[int]] = {}
-    for nics in state.fabric.bonds if state.down else ():
-        if any(nic.link not in state.down and not is_cut_off(nic.switch) for nic in nics):
-            for nic in (each for each in nics if is_cut_off(each.switch)):
-                found[nic.switch] = found.get(nic.switch, frozenset()) | {nic.port}
-    return found
+        return [(name, (ports,)) for name, ports in planned.items()]
 
 
 @lru_cache(maxsize=2)

@@ -15,6 +15,8 @@ class Standby:
     destination: int
     port: int
     locator: int
+    covers_silence: bool = False
+    """Whether that holds too while a bonded host's probes on `port` have stopped."""
 
 
 class Standbys(Mechanism):
@@ -45,9 +47,21 @@ def _standbys(
             (each for each in way.members if each is not usual),
             key=lambda e: (
                 e.link in down,
+                not _reaches(state, leaf, e.switch),
                 e in way.spares,
                 e.switch in state.drained,
                 e.switch != leaf,
             ),
         )
-        yield leaf, [Standby(way.locator, usual.port, standby.locator)]
+        # A link that is only silent may have a stalled host, so it is better than a dead one.
+        has_way = standby.link not in down and _reaches(state, leaf, standby.switch)
+        covers_silence = bool(usual.bond) and (has_way or usual.link in down)
+        yield leaf, [Standby(way.locator, usual.port, standby.locator, covers_silence)]
+
+
+def _reaches(state: State, leaf: str, other: str) -> bool:
+    """Tell whether two leaves are the same, or each still has a link to another switch."""
+    if leaf == other or not state.down:
+        return True
+    uplinks = (state.fabric.switches[name].fabric_ports for name in (leaf, other))
+    return all(any(port.link not in state.down for port in ports) for ports in uplinks)

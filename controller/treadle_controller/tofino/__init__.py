@@ -16,6 +16,7 @@ from treadle_controller.mechanisms.vrfs.sources import Sources
 from treadle_controller.state import Item, State
 from treadle_controller.tofino import (
     aggregation,
+    bonds,
     congestion,
     multicast,
     ports,
@@ -39,6 +40,7 @@ LOWERINGS: dict[type, Callable[[Any, Chip], Iterable[Entry]]] = {
     Sources: lambda checks, _: site.sources(checks),
     mechanisms.acl.AccessList: lambda rules, _: site.access_list(rules),
     mechanisms.standbys.Standby: lambda standby, _: site.standby(standby),
+    mechanisms.bonds.BondPorts: lambda leaf, _: bonds.bond_ports(leaf),
     mechanisms.routing.LocalRoutes: lambda routes, _: local_routes(routes),
     mechanisms.routing.RoutingTable: lambda table, _: routing.routing_table(table),
     mechanisms.liveness.Probing: ports.probing,

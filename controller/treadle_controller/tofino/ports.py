@@ -31,9 +31,7 @@ def ports(switch: SwitchPorts, chip: Chip) -> Iterator[Entry]:
     yield from (
         device_port(p.number, device) for device, p in every.items() if p.number != PORT_LOOP
     )
-    for device, port in every.items():
-        if port.number not in switch.closed:
-            yield _ingress_port(device, port, chip)
+    yield from (_ingress_port(device, port, chip) for device, port in every.items())
     yield group(GROUP_PIPES, loops)
     # A host or a router with a VRF may get a standby, or be sent a trimmed packet by its locator.
     for device, port in cabled.items():

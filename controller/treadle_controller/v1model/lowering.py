@@ -20,6 +20,7 @@ from treadle_controller.entries import (
 from treadle_controller.mechanisms import (
     acl,
     aggregation,
+    bonds,
     congestion,
     liveness,
     multicast,
@@ -58,6 +59,7 @@ TABLES = {
     "tunnel_exits": Table({"link": Kind.PORT, "port": Kind.PORT}),
     "multicast_place": Table({"ports": Kind.PORT_BYTES}),
     "aggregation_trees": Table({"children": Kind.PORT_BITMAP, "parent": Kind.PORT}),
+    "bond_ports": Table({"port": Kind.PORT, "uplinks": Kind.PORT_BITMAP}, follows_routes=True),
     "probing": Table({"ports": Kind.PORT_BITMAP}),
     "watchlist": _ADDRESSES,
     "ipv6_watchlist": Table(dict.fromkeys(("source", "destination"), Kind.IPV6)),
@@ -83,7 +85,7 @@ def _ports(switch: ports.SwitchPorts) -> Iterator[Entry]:
     every = *inner, *switch.ports
     yield CloneSession(SESSION_CPU, Replica(EMBEDDED.cpu_port))
     yield from (_egress_port(switch.node, port) for port in every)
-    for port in (each for each in every if each.number not in switch.closed):
+    for port in every:
         settings = {"role": port.role, "peer": port.peer, "hash_salt": switch.hash_salt}
         settings |= {"mtu": port.mtu, "vrf": port.vrf, "acl": port.acl}
         yield entry("ingress_ports", {"port": port.number}, "receive", **settings)
@@ -146,6 +148,12 @@ def _probing(probing: liveness.Probing) -> Iterator[Entry]:
         "probing", "send_probes", ports=_bitmap(probing.ports), group=liveness.GROUP_PROBES
     )
     yield default("loss_reporting", "report_losses", period=probing.loss_period)
+
+
+def _bond_ports(leaf: bonds.BondPorts) -> Iterator[Entry]:
+    uplinks = _bitmap(number for number in leaf.uplinks if number not in leaf.unused_uplinks)
+    settings = {"uplinks": uplinks, "silence": leaf.silence_ticks}
+    yield from (entry("bond_ports", {"port": n}, "answer_bond", **settings) for n in leaf.ports)
 
 
 def _place(place: multicast.Place) -> Iterator[Entry]:
@@ -273,6 +281,7 @@ LOWERINGS: dict[type, Callable[[Any], Iterable[Entry]]] = {
     Sources: site.sources,
     acl.AccessList: site.access_list,
     standbys.Standby: site.standby,
+    bonds.BondPorts: _bond_ports,
     routing.LocalRoutes: local_routes,
     routing.RoutingTable: _routing_table,
     liveness.Probing: _probing,

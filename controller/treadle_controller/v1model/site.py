@@ -31,6 +31,7 @@ SITE_TABLES = {
     "standbys": Table(
         {"destination": Kind.IPV4, "locator": Kind.IPV4, "port": Kind.PORT}, follows_routes=True
     ),
+    "bond_links": Table({"destination": Kind.IPV4, "port": Kind.PORT}, follows_routes=True),
 }
 
 
@@ -68,9 +69,11 @@ def access_list(rules: AccessList) -> Iterator[Entry]:
 
 
 def standby(item: Standby) -> Iterator[Entry]:
-    """Yield the row that diverts a locator's packets."""
+    """Yield the rows that divert a locator's packets."""
     key = {"destination": item.destination}
     yield entry("standbys", key, "stand_by", port=item.port, locator=item.locator)
+    if item.covers_silence:
+        yield entry("bond_links", key, "check_bond_link", port=item.port)
 
 
 def _key(name: str, prefix: IpPrefix) -> dict[str, Match]:

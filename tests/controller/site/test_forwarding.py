@@ -3,14 +3,12 @@
 from itertools import product
 
 import pytest
-from scapy.layers.l2 import ARP, Ether
 
 from tests.controller.site.probes import MS, Site
 from tests.ptf.site import DUAL_STACK, OUTSIDE, address
 from tests.support.profiles import on_each_architecture
 from treadle_controller.changes.proposal import OutageError
 from treadle_core.profiles import Feature
-from treadle_core.wire.base import format_mac
 
 PLAIN, RED, BLUE = {"a", "b", "c", "db"}, {"red1", "red2"}, {"blue1", "blue2"}
 ROUTERS = {"edge1", "edge2", "edge3"}
@@ -148,25 +146,3 @@ def test_a_host_that_changes_tenant_is_never_in_neither_or_a_third(site):
     site.send("after", "blue1", "10.9.0.2")
     site.stop()
     assert site.receivers("after") == set()
-
-
-def test_a_leaf_with_no_uplink_stops_answering_a_bond_until_one_returns(site):
-    def answers(nic):
-        seen, node = [], DUAL_STACK.attached[nic]
-        site.network.wire_from[node.link.b].tap(seen.append)
-        request = Ether(src=format_mac(node.mac), dst="ff:ff:ff:ff:ff:ff")
-        site.network.send(nic, bytes(request / ARP(psrc=str(node.ip), pdst="169.254.0.1")))
-        site.clock.run_for(MS // 10)
-        return any(ARP in Ether(each.data) for each in seen)
-
-    def set_uplinks(leaf, up):
-        for spine in ("spine1", "spine2"):
-            site.network.set_carrier(leaf, spine, up=up)
-        site.clock.run_for(20 * MS)
-
-    set_uplinks("leaf1", up=False)
-    assert [answers(nic) for nic in ("db", "db.1", "a")] == [False, True, True]
-    set_uplinks("leaf2", up=False)
-    assert [answers(nic) for nic in ("db", "db.1")] == [True, True], "it has no better way"
-    set_uplinks("leaf1", up=True)
-    assert [answers(nic) for nic in ("db", "db.1")] == [True, False]
