@@ -2,15 +2,19 @@
 
 A leaf answers ARP and neighbour solicitations for any address, so a host needs no subnet and any
 address serves as its gateway. A bond is routing on the host, with no bonding driver: each NIC has
-the same addresses, and a multipath route spreads the flows over those that have a carrier.
+the same addresses, and a multipath route spreads the flows over those that work. The
+process in `bonds/` finds which those are.
 """
 
 import shlex
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path
 from typing import NamedTuple
+
+from treadle_core.wire.base import FABRIC_MAC, format_mac
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -19,16 +23,6 @@ GATEWAYS = {4: "169.254.0.1", 6: "fe80::1"}
 
 _FIRST_METRIC = 100
 _FIRST_DEFAULT_METRIC = 30_000  # a default route that a server has already stays in force
-
-# Each has a bond's value and the kernel's own. A leaf that stops answering is given up after about
-# two seconds. Shorter times would mistake a full queue in the NIC for a dead leaf.
-_NEIGHBOUR_TIMERS = {
-    "base_reachable_time_ms": (500, 30_000),
-    "delay_first_probe_time": (0, 5),
-    "retrans_time_ms": (200, 1000),
-    "ucast_solicit": (5, 3),
-}
-_EVICTS_WITHOUT_CARRIER = {4: "arp_evict_nocarrier", 6: "ndisc_evict_nocarrier"}
 
 
 class Setting(NamedTuple):
@@ -58,47 +52,48 @@ class HostNetwork:
 
         A bond also has a process, which holds a lock on `watcher_file` and has its id there.
         """
+        file = shlex.quote(str(watcher_file))
+        # Any gentler signal would have it write its routes once more.
+        stop = f"flock -n {file} true || {{ kill -s KILL $(cat {file}); flock {file} true; }}"
+        if self.is_bond or watcher_file.exists():
+            yield Setting(("sh", "-c", stop))
         if self.is_bond:
-            yield from self._bond(watcher_file)
+            yield from self._bond()
+            yield Setting(self._watcher(watcher_file), ("sh", "-c", stop))
             return
         for index, nic in enumerate(self.nics):
             for address in nic.addresses:
                 yield address_on(nic.interface, address)
                 yield from self._routes(address, index, _by_one(nic, address.version))
 
-    def _bond(self, watcher_file: Path) -> Iterator[Setting]:
-        file = shlex.quote(str(watcher_file))
-        routes: list[Setting] = []
-        stop = f"flock -n {file} true || {{ kill -s TERM -- -$(cat {file}); flock {file} true; }}"
-        yield Setting(("sh", "-c", stop))
-        for address in self.nics[0].addresses:
+    def bond_routes(self, nics: Sequence[Nic]) -> Iterator[Setting]:
+        """Yield the routes that spread a bond's flows over these of its NICs."""
+        for address in nics[0].addresses:
             version = address.version
-            for nic in self.nics:
-                yield address_on(nic.interface, address)
-                yield from _bond_member(nic.interface, version)
-            yield sysctl(f"net/ipv{version}/fib_multipath_hash_policy", 1, 0)  # by ports too
-            if version == 4:  # IPv6 always avoids a gateway that does not answer
-                yield sysctl("net/ipv4/fib_multipath_use_neigh", 1, 0)
-            hops = [word for nic in self.nics for word in ("nexthop", *_by_gateway(nic, version))]
-            routes += self._routes(address, 0, tuple(hops))
-        yield from routes
-        watch = shlex.quote(self._watcher(routes))
-        start = f"setsid flock {file} sh -c {watch} </dev/null >/dev/null 2>&1 & echo $! >{file}"
-        yield Setting(("sh", "-c", start), ("sh", "-c", stop))
+            # With no ARP to wait for, a link that returns carries packets at once.
+            mac = "lladdr", format_mac(FABRIC_MAC), "nud", "permanent"
+            for nic in nics:
+                yield ip_object("neighbour", (GATEWAYS[version], "dev", nic.interface), mac)
+            hops = [word for nic in nics for word in ("nexthop", *_by_gateway(nic, version))]
+            yield from self._routes(address, 0, tuple(hops))
 
-    def _watcher(self, routes: list[Setting]) -> str:
-        """Return a script that makes connected sockets choose their routes again after a failure.
+    def _bond(self) -> Iterator[Setting]:
+        for address in self.nics[0].addresses:
+            family = f"net/ipv{address.version}"
+            for interface, _ in self.nics:
+                yield address_on(interface, address)
+                yield sysctl(f"{family}/conf/{interface}/ignore_routes_with_linkdown", 1, 0)
+                if address.version == 6:
+                    yield sysctl(f"{family}/conf/{interface}/keep_addr_on_down", 1, 0)
+            yield sysctl(f"{family}/fib_multipath_hash_policy", 1, 0)  # by ports too
+        yield from self.bond_routes(self.nics)
 
-        They keep a route whose gateway has fallen silent, and on all but the latest kernels an IPv6
-        route that has lost its carrier.
-        """
-        news = [f"*{shlex.quote(nic.interface)}*NO-CARRIER*" for nic in self.nics]
-        news += [f"{gateway}\\ *FAILED*" for gateway in GATEWAYS.values()]
-        again = [" ".join(each.command[1:]) for each in routes if GATEWAYS[6] in each.command]
-        refresh = f"printf '%s\\n' 'route flush cache' {shlex.join(again)} | ip -force -batch -"
+    def _watcher(self, lock: Path) -> tuple[str, ...]:
         return (
-            "ip -oneline monitor link neigh | while read -r news; do "
-            f"case $news in {'|'.join(news)}) {refresh};; esac; done"
+            *(sys.executable, "-P", "-m", "treadle_core.bonds.watcher", str(lock)),
+            *(f"--interface={nic.interface}" for nic in self.nics),
+            *("--addresses", *map(str, self.nics[0].addresses)),
+            *("--networks", *map(str, self.networks)),
         )
 
     def _routes(self, source: Address, index: int, hops: tuple[str, ...]) -> Iterator[Setting]:
@@ -131,15 +126,3 @@ def _by_one(nic: Nic, version: int) -> tuple[str, ...]:
 
 def _by_gateway(nic: Nic, version: int) -> tuple[str, ...]:
     return "via", GATEWAYS[version], "dev", nic.interface, *("onlink",) * (version == 4)
-
-
-def _bond_member(interface: str, version: int) -> Iterator[Setting]:
-    own = f"net/ipv{version}/conf/{interface}"
-    yield sysctl(f"{own}/ignore_routes_with_linkdown", 1, 0)
-    if version == 6:
-        yield sysctl(f"{own}/keep_addr_on_down", 1, 0)
-    for name, values in _NEIGHBOUR_TIMERS.items():
-        yield sysctl(f"net/ipv{version}/neigh/{interface}/{name}", *values)
-    # The kernel keeps asking for a managed neighbour, and so notices when a silent leaf is back.
-    yield sysctl(f"{own}/{_EVICTS_WITHOUT_CARRIER[version]}", 0, 1)
-    yield ip_object("neighbour", (GATEWAYS[version], "dev", interface), ("managed",))

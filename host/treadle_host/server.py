@@ -129,7 +129,7 @@ def _step(command: Sequence[str]) -> Step:
         return Step(shlex.join(command), partial(_run, *command))
     path, _, value = command[1].rpartition("=")
     if not (file := Path("/proc/sys", path)).exists():
-        raise TreadleError(f"this kernel has no {file}: a bond needs Linux 5.16 or later")
+        raise TreadleError(f"this kernel has no {file}, which a bond needs")
     return Step(shlex.join(command), partial(_write, file, value))
 
 

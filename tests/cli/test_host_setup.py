@@ -177,5 +177,5 @@ def test_a_bonded_server_gets_one_address_on_both_nics_and_keeps_its_default_rou
         spread = {r["dst"] for r in routes if len(r.get("nexthops", ())) == 2}
         assert spread == {"default", "10.1.0.2", "192.0.2.1", "fd00::1"}
         assert server.ip("route", "get", "203.0.113.1")[0]["dev"] == "office"
-        watchers = "cat /proc/[0-9]*/cmdline | grep -zcx monitor || true"
+        watchers = "cat /proc/[0-9]*/cmdline | grep -zcx 'treadle_core.bonds.watche[r]' || true"
         eventually(lambda watchers=watchers: server.run("sh", "-c", watchers) == "1\n")

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, lru_cache
@@ -20,7 +21,6 @@ from treadle_controller.fabric.tenants import tenancy_of
 from treadle_controller.state import State
 from treadle_core.documents import suggestion
 from treadle_core.errors import NeedsRootError, TreadleError
-from treadle_core.host_network import GATEWAYS
 from treadle_core.locations import home, socket_path
 from treadle_lab.live import call
 from treadle_lab.live.losses import NFT, loss_rules
@@ -155,25 +155,21 @@ class Lab:
                     raise TreadleError(f"{', '.join(running)} did not finish in {timeout_s:g} s")
                 time.sleep(0.02)
 
+    def bond_links(self, host: str) -> set[str]:
+        """Return the interfaces over which a bonded host now spreads its flows."""
+        [route] = json.loads(self.run(host, "ip", "-json", "route", "show", "default").stdout)
+        return {hop["dev"] for hop in route.get("nexthops", [route])}
+
     def wait_for_bonds(self) -> None:
-        """Wait until each bonded host has heard from all its leaves, which must be working.
-
-        A host that asked before a leaf had its tables would not ask again for 5 s.
-        """
+        """Wait until each bonded host uses all its leaves, which must be working."""
         deadline_s = time.monotonic() + _BONDS_S
-        for first, *_ in self.fabric.bonds:
-            while silent := self._silent_gateways(first.host):
+        for nics in self.fabric.bonds:
+            joined = [nic for nic in nics if self.fabric.switches[nic.switch].fabric_ports]
+            interfaces = {interface_name(self.fabric, nic.link.a) for nic in joined}
+            while unused := interfaces - self.bond_links(nics[0].host):
                 if time.monotonic() > deadline_s:
-                    raise TreadleError(f"{first.host} gets no answer by {silent[0]['dev']}")
-                for each in silent:
-                    again = "neighbour", "replace", each["dst"], "dev", each["dev"], "managed"
-                    self.run(first.host, "ip", *again)
+                    raise TreadleError(f"{nics[0].host} does not use {min(unused)}")
                 time.sleep(0.05)
-
-    def _silent_gateways(self, host: str) -> list[dict[str, Any]]:
-        neighbours = json.loads(self.run(host, "ip", "-json", "neighbour").stdout)
-        gateways = (each for each in neighbours if each["dst"] in GATEWAYS.values())
-        return [each for each in gateways if "lladdr" not in each]
 
     def set_link(self, one: str, other: str, *, up: bool) -> None:
         """Cut or restore the links between two nodes, each given as `NODE` or `NODE:PORT`."""
@@ -196,6 +192,25 @@ class Lab:
             raise TreadleError(f"a loss is from 0 to 100 percent, not {percent:g}")
         for link in self.fabric.links_between(one, other):
             self._set_loss(link, percent / 100)
+
+    def set_silent(self, ways: Iterable[tuple[str, str]], *, silent: bool) -> None:
+        """Have links lose all that the first node of each pair sends to the second, or no more.
+
+        The links between switches change at one instant, and so do those of one host.
+        """
+        rules: dict[str | None, str] = defaultdict(str)
+        for sender, receiver in ways:
+            for link in self.fabric.links_between(sender, receiver):
+                host = link.a.node if link.a.node in self.fabric.attached else None
+                end = link.a if host or link.a.node == sender else link.b
+                interface = interface_name(self.fabric, end)
+                if end.node == sender:
+                    usual = self.fabric.losses.get(link, 0)
+                    rules[host] += loss_rules(interface, 1 if silent else usual)
+                else:
+                    rules[host] += loss_rules(interface, int(silent), "ingress")
+        for node, text in rules.items():
+            run(*self.command(node, NFT), text=text)
 
     def interface(self, end: str) -> tuple[str, str]:
         """Return the node and the interface for `NODE:PORT`, `SWITCH:reports` or a host."""
@@ -220,6 +235,14 @@ class Lab:
             api.connect(str(socket_path(self.files.home, "api")))
             credentials = api.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         os.kill(int.from_bytes(credentials[:4], sys.byteorder), signal.SIGKILL)
+
+    def hang_switch(self, name: str) -> None:
+        """Stop a switch that runs P4, until `restart_switch`. Its links keep their carriers."""
+        self._require_power(self.fabric.switch(name).name)
+        if self.profile.name == "bmv2":
+            self.signal(name, signal.SIGSTOP)
+        else:
+            ask(self.files.rack, "stop", switch=name)
 
     def restart_switch(self, name: str) -> None:
         """Restart a switch, which loses its program, tables and registers."""

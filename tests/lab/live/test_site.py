@@ -3,7 +3,8 @@
 import json
 import signal
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 
@@ -21,6 +22,8 @@ from treadle_lab.live.record import LabConfig
 from treadle_lab.tour.hosts import toured_hosts
 
 slow = pytest.mark.slow
+
+BOTH_LINKS = {"db-eth0", "db-eth1"}
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +70,28 @@ def both_ways(one, other):
     ]
 
 
+def bond_loses_nothing(lab):
+    with running(lab, *(flows := both_ways("db", "c"))):
+        is_answered = answers(lab, "db", "c")
+    return is_answered and not any(each.lost for each in flows)
+
+
+def links_down(lab):
+    return {each["a"]: each["problem"] for each in lab.client.get("status")["links_down"]}
+
+
+@contextmanager
+def stopped(send_signal):
+    send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send_signal(signal.SIGCONT)
+
+
 @slow
-def test_a_bond_has_both_its_leaves_as_soon_as_the_lab_is_up(site):
-    assert site.run("db", "ip", "neighbour").stdout.count("lladdr") >= 4
+def test_a_bond_uses_both_its_leaves(site):
+    eventually(lambda: site.bond_links("db") == BOTH_LINKS)
 
 
 @slow
@@ -102,11 +124,7 @@ def test_a_push_goes_to_no_other_host_with_the_named_ones_address(lab):
 
 @slow
 def test_a_bond_outlives_either_link_either_leaf_and_a_leafs_uplinks(lab):
-    def all_arrive():
-        with running(lab, *(flows := both_ways("db", "c"))):
-            is_answered = answers(lab, "db", "c")
-        return is_answered and not any(each.lost for each in flows)
-
+    all_arrive = partial(bond_loses_nothing, lab)
     lab.set_link("db", "leaf1", up=False)
     eventually(all_arrive)
     lab.set_link("db", "leaf1", up=True)
@@ -137,6 +155,46 @@ def test_a_router_that_falls_silent_with_its_carrier_on_loses_its_traffic_to_the
     eventually(lambda: "edge1, the next hop of a" in Treadle(lab.files.home).run("status")[1])
     lab.set_loss("edge1", "leaf1", 0)
     eventually(lambda: exits() == [True, True])
+
+
+@slow
+@pytest.mark.parametrize(
+    "ways",
+    [[("db", "leaf1")], [("leaf1", "db")], [("spine1", "leaf1"), ("spine2", "leaf1")]],
+    ids=["from the host", "to the host", "the uplinks"],
+)
+def test_a_bond_leaves_a_silent_way_and_returns_to_it_with_no_controller(lab, ways):
+    with stopped(partial(lab.signal, "controller")):
+        lab.set_silent(ways, silent=True)
+        eventually(lambda: lab.bond_links("db") == {"db-eth1"})
+        eventually(lambda: bond_loses_nothing(lab))
+        lab.set_silent(ways, silent=False)
+        eventually(lambda: lab.bond_links("db") == BOTH_LINKS)
+
+
+@slow
+def test_a_leaf_that_hangs_is_not_used_again_until_it_has_its_tables(lab):
+    lab.hang_switch("leaf1")
+    eventually(lambda: links_down(lab).get("db:0") == "its host gets no answer")
+    with stopped(partial(lab.signal, "controller")):
+        lab.restart_switch("leaf1")
+        eventually(lambda: bond_loses_nothing(lab))
+        assert lab.bond_links("db") == {"db-eth1"}
+    eventually(lambda: lab.bond_links("db") == BOTH_LINKS)
+
+
+@slow
+def test_a_bond_whose_watcher_gets_no_cpu_is_not_cut_off(lab):
+    def signal_watcher(number):
+        pid = (lab.files.run / "db.bond").read_text().strip()
+        assert not lab.run("db", "sh", "-c", f"kill -s {number.name[3:]} {pid}").returncode
+
+    with stopped(signal_watcher):
+        eventually(lambda: bond_loses_nothing(lab))
+        assert not links_down(lab)
+        lab.set_link("db", "leaf1", up=False)
+        eventually(lambda: bond_loses_nothing(lab))
+        lab.set_link("db", "leaf1", up=True)
 
 
 @slow
