@@ -43,6 +43,8 @@ shared:
 acl:
   - {name: ssh, action: deny, destination: db, protocol: TCP, destination_port: 22}
 """
+SWITCHES = "[leaf1, leaf2, spine1, spine2]"
+PLAIN_SWITCHES = "{leaf1: {}, leaf2: {}, spine1: {profile: openflow}, spine2: {profile: openflow}}"
 WAN = "{hosts: [edge], tenants: [red]}"
 
 
@@ -146,12 +148,15 @@ def test_a_host_is_safe_only_if_it_keeps_its_address_through_any_one_failure(loa
     assert found.single_points_of_failure == ["router edge", "border leaf1"]
     for fabric, profile, reason in [
         (load("bond: true", "bond: false"), None, "set `bond: true`"),
-        (load("  - [leaf2, spine2]\n"), None, "leaf2 has one uplink|spine2 has no link"),
-        (load(), BMV2, "bmv2 does not notice"),
+        (load("  - [leaf2, spine2]\n"), None, "spine2 has no link"),
+        (load(), BMV2, "a hung leaf would cost up to 600 ms"),
+        (load("links:", "controller: {probe_period: 15ms}\nlinks:"), None, "to 14 ms or less"),
+        (load(SWITCHES, PLAIN_SWITCHES), None, "spine1 is a plain switch"),
     ]:
         found = check(fabric, profile)
         assert found.safe_hosts == 0
-        assert any(each in found.exposed_hosts["db"] for each in reason.split("|"))
+        assert reason in found.exposed_hosts["db"]
+    assert check(load("links:", "controller: {probe_period: 12ms}\nlinks:"), BMV2).safe_hosts == 1
     assert check(load("[db, leaf2]", "[db, leaf1]"), None).safe_hosts == 0
 
 
