@@ -14,6 +14,7 @@ def command(
         list[str] | None, typer.Option("--part", help="Only bonds, bgp, restart or takeover.")
     ] = None,
     runs: Annotated[int, typer.Option(min=1)] = 3,
+    switch: Annotated[str, typer.Option(help="The switch of the bonds' labs.")] = "embedded",
     as_json: JsonFlag = False,
 ) -> None:
     """Time a bond's failover and BGP's changes, and count what a controller's restart drops.
@@ -23,7 +24,7 @@ def command(
     from treadle_lab.bench.site import bonds, borders
 
     known = {
-        "bonds": partial(bonds.run, runs),
+        "bonds": partial(bonds.run, runs, switch),
         "bgp": partial(borders.changes, runs),
         "restart": partial(borders.restarts, runs, standby=False),
         "takeover": partial(borders.restarts, runs, standby=True),

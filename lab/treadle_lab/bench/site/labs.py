@@ -17,7 +17,9 @@ _PATIENCE_S = 120
 
 
 @contextmanager
-def site_lab(links: list[list[str]], *, standby: bool = False, **sections: Any) -> Iterator[Lab]:
+def site_lab(
+    links: list[list[str]], *, standby: bool = False, switch: str = "embedded", **sections: Any
+) -> Iterator[Lab]:
     """Run three leaves under two spines, with the host `far` on leaf3, and these parts too."""
     leaves, spines = ["leaf1", "leaf2", "leaf3"], ["spine1", "spine2"]
     spec = {
@@ -29,7 +31,7 @@ def site_lab(links: list[list[str]], *, standby: bool = False, **sections: Any) 
     fabric = build_fabric(FabricSpec.model_validate(spec))
     with (
         tempfile.TemporaryDirectory(prefix="treadle-") as folder,
-        start_lab(fabric, folder=Path(folder), standby=standby) as lab,
+        start_lab(fabric, switch, folder=Path(folder), standby=standby) as lab,
     ):
         yield lab
 
