@@ -32,6 +32,7 @@ from treadle_cli import (
 from treadle_cli.output import errors
 from treadle_core.errors import NeedsRootError, TreadleError
 from treadle_core.locations import home
+from treadle_core.memory import exit_without_collecting
 from treadle_core.settings import check_environment
 
 app = typer.Typer(
@@ -70,6 +71,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, lambda caught, _: sys.exit(128 + caught))  # so that clean-ups run
+    exit_without_collecting()
     try:
         check_environment()
         app(prog_name="treadle")

@@ -11,6 +11,7 @@ from treadle_cli.progress import metered
 from treadle_cli.sim_outputs import ResultFiles, print_tables
 from treadle_core.documents import Document, parse_document
 from treadle_core.errors import TreadleError
+from treadle_core.memory import gc_relaxed
 from treadle_core.outputs import Outputs
 from treadle_core.strict_yaml import MAX_DEPTH
 from treadle_core.units import format_duration
@@ -113,6 +114,7 @@ class Request:
         for note in scenario.notes:
             _warn(note)
 
+    @gc_relaxed()
     def _run_one(
         self,
         changes: Mapping[str, Any],

@@ -104,9 +104,28 @@ def declarations(*headers: Path) -> Any:
     text = "\n".join(header.read_text() for header in headers)
     text = re.sub(r"(?ms)^#ifndef CFFI$.*?^#endif /\* CFFI \*/$", "", text)
     text = re.sub(r"(?m)^\s*#(?!define\s+\w+\s+-?\d\w*\s*(/[*/].*)?$)(.*\\\n)*.*$", "", text)
+    return declared(text)
+
+
+def declared(text: str) -> Any:
+    """Return a new `ffi` for these C declarations. They are parsed once, and kept in the cache."""
+    key = hashlib.sha256(f"{cffi.__version__} {text}".encode()).hexdigest()[:24]
+    module = cache_dir() / f"declarations-{key}.py"
+    if not module.exists():
+        _write_declarations(text, module)
+    exec(module.read_text(), names := dict[str, Any]())
+    return names["ffi"]
+
+
+def _write_declarations(text: str, module: Path) -> None:
+    from cffi.recompiler import make_py_source  # which, unlike emit_python_code, prints nothing
+
     ffi = cffi.FFI()
     ffi.cdef(text)
-    return ffi
+    with tempfile.TemporaryDirectory(dir=module.parent) as scratch:
+        draft = Path(scratch) / module.name
+        make_py_source(ffi, "declarations", str(draft))
+        draft.replace(module)
 
 
 def cache_dir() -> Path:

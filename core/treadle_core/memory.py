@@ -1,5 +1,6 @@
 """Pauses Python's garbage collector while a large fabric or plan is built."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,22 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def gc_relaxed() -> Iterator[None]:
+    """Collect seldom, for work that keeps nearly all that it makes, such as one simulation."""
+    before = gc.get_threshold()
+    gc.set_threshold(YOUNG_OBJECTS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def exit_without_collecting() -> None:
+    """Spare this process the collector's last passes, which only free what the kernel will."""
+    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -77,7 +77,6 @@ class Datapath:
         self._limits_bps: dict[int, int] = {}
         self._limited_queues: set[tuple[int, int]] = set()
         self._notices = ffi.new("uint8_t[]", 4096)
-        # Look these up now: that takes cffi's lock, which the collector's thread may be holding.
         steps = (lib.tsw_traffic_destroy, self.traffic), (lib.tsw_destroy, self.switch)
         cleanup = weakref.finalize(self, _destroy, steps, self._kept_alive)
         cleanup.atexit = False

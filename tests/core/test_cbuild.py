@@ -1,6 +1,8 @@
 """The C build cache."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import check_output
 
 import pytest
 
@@ -68,3 +70,13 @@ def test_a_missing_compiler_says_how_to_get_one(source, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     with pytest.raises(BuildError, match="apt install gcc"):
         build_library("answer", [source])
+
+
+def test_a_later_process_gets_declarations_without_parsing_them(source):
+    script = (
+        "import sys; from treadle_core.cbuild import declared\n"
+        "print(declared('struct pair { int a, b; };').sizeof('struct pair'))\n"
+        "print('pycparser' in sys.modules)"
+    )
+    runs = [check_output([sys.executable, "-c", script], text=True).split() for _ in range(2)]
+    assert runs == [["8", "True"], ["8", "False"]]

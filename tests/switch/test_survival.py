@@ -150,14 +150,6 @@ def test_what_the_switch_cannot_run_is_refused_by_name(edit, cause):
         load_edited(edit)
 
 
-def test_a_switch_can_be_collected_while_its_thread_is_inside_cffi():
-    collect = (
-        "import gc; from treadle_switch import Switch; switch = Switch()\n"
-        "with switch.datapath.ffi._lock: del switch; gc.collect()"
-    )
-    check_output([sys.executable, "-c", collect], timeout=120)
-
-
 def test_a_refused_program_leaves_the_old_one_running(switch):
     with pytest.raises(ProgramError, match="not JSON"):
         switch.load(b"\xff{")

@@ -9,9 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import cffi
-
-from treadle_core.cbuild import build_library
+from treadle_core.cbuild import build_library, declared
 from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
 from treadle_host.driver import C_FOLDER, COMMON_C
@@ -57,15 +55,14 @@ def _load(source: Path) -> tuple[int, Any]:
         raise TreadleError(f"{source}: name an algorithm's file with letters, digits and _ only")
     if not source.is_file():
         raise TreadleError(f"cannot read the algorithm {source}: no such file")
-    ffi = cffi.FFI()
-    ffi.cdef(f"extern char {symbol};")
+    ffi = declared(f"extern char {symbol};")
     path = build_library(symbol, [source], include_dirs=[ROCE_C, NIC_C, COMMON_C], flags=["-lm"])
     try:
         library: Any = ffi.dlopen(str(path))
         return int(ffi.cast("uintptr_t", ffi.addressof(library, symbol))), library
     except OSError as error:
         raise TreadleError(f"{source} cannot be loaded: {error}") from None
-    except (AttributeError, KeyError):
+    except ffi.error:
         raise TreadleError(f"{source} must define `const struct roce_algorithm {symbol}`") from None
 
 

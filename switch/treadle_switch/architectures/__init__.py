@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Container
 from contextlib import suppress
 
-from treadle_switch.architectures.tna import TnaProgram
 from treadle_switch.architectures.v1model import V1modelProgram
 from treadle_switch.errors import ProgramError
 from treadle_switch.program import Program
@@ -38,8 +37,11 @@ def read_program(text: bytes, preinitialized: Container[str] = ()) -> Program:
         document = _parse(text)
     except (ValueError, RecursionError) as error:
         raise ProgramError(f"the program is not JSON: {error}") from None
-    is_ir = isinstance(document, dict) and "Node_Type" in document
-    return TnaProgram(document) if is_ir else V1modelProgram(document, preinitialized)
+    if isinstance(document, dict) and "Node_Type" in document:
+        from treadle_switch.architectures.tna import TnaProgram  # slow to import
+
+        return TnaProgram(document)
+    return V1modelProgram(document, preinitialized)
 
 
 def _parse(text: bytes) -> Json:

@@ -90,6 +90,11 @@ def beside_ns3() -> Result:
     return Result([target], {title: [_row("Treadle", ours), _row("ns3-datacenter", theirs)]})
 
 
+def run_scenario_of(peer: str) -> int:
+    """Run Treadle's side of a comparison, and return how much virtual time passed."""
+    return completed(Simulation(_SCENARIOS[peer](), sampled=False).run()).duration_ns
+
+
 def _ns3_settings(scenario: Scenario, duration_ns: int) -> str:
     """Return the settings of its recorded runs, as its configuration file has them."""
     settings = {
@@ -120,7 +125,7 @@ def _flows(scenario: Scenario) -> list[tuple[int, int, int, int]]:
 def _run_treadle(peer: str, folder: Path) -> tuple[Cost, int]:
     """Also return how much virtual time passed."""
     Simulation(htsim.scenario_of(htsim.CASES[0], "nscc", _SEED)).run()  # so that its C is compiled
-    cost, output = _run([sys.executable, "-m", __name__, peer], folder)
+    cost, output = _run([sys.executable, "-m", f"{__package__}.one_run", peer], folder)
     return cost, int(output)
 
 
@@ -145,7 +150,3 @@ def _alone(title: str, ours: Cost, peer: str) -> Result:
 
 def _row(simulator: str, cost: Cost) -> dict[str, Any]:
     return {"simulator": simulator, "seconds": cost.seconds, "peak MiB": round(cost.peak_mib)}
-
-
-if __name__ == "__main__":
-    print(completed(Simulation(_SCENARIOS[sys.argv[1]](), sampled=False).run()).duration_ns)
