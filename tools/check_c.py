@@ -7,6 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from treadle_core.cbuild import find_compiler
+from treadle_core.profiles import EMBEDDED
+from treadle_core.program import emulated_program
+from treadle_switch.architectures import read_program
+from treadle_switch.translate import SOURCE_FILE
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("core", "controller", "host", "switch", "lab", "examples")
@@ -24,6 +28,11 @@ def main() -> None:
             output = ["-c", str(sources[number]), "-o", f"{scratch}/{number}.o"]
             return subprocess.run([*find_compiler(), *FLAGS, *includes, *output]).returncode != 0
 
+        # Some of the switch's headers are compiled only as part of a translated program.
+        sources.append(Path(scratch, SOURCE_FILE))
+        sources[-1].write_text(
+            read_program(emulated_program(EMBEDDED).json).translate()[SOURCE_FILE]
+        )
         failures = sum(pool.map(fails, range(len(sources))))
     print(f"C: {len(sources) - failures} of {len(sources)} files compile with no warning")
     sys.exit(min(failures, 1))

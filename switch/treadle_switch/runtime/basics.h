@@ -26,6 +26,8 @@ typedef struct {
     void (*ingress)(tsw_switch *sw, u16 port, const tsw_frame *frame, u64 arrived_ns);
     u32 (*egress)(tsw_switch *sw, tsw_packet *packet, u32 depth);
     bool (*deflect)(tsw_switch *sw, tsw_packet *packet); /* NULL if it has no such thing */
+    /* Deparses a queued packet into the switch's output buffer, for an event. v1model only. */
+    tsw_frame (*quote)(tsw_switch *sw, const tsw_packet *packet);
     u32 pipes;         /* each has a copy of every table and array */
     size_t chip_bytes; /* the settings of its fixed parts, which tsw_chip gives to Python */
     /* For a packet generator, and otherwise NULL. `generate` moves `generator_due_ns` on. */

@@ -31,10 +31,16 @@ INLINE bool is_endless(tsw_context *c, u32 iterations) {
 #define MARK(name) u8 name[0] __attribute__((aligned(16)))
 #define OFFSET(member) offsetof(struct phv, member)
 #define SPAN(first, end) (OFFSET(end) - OFFSET(first))
-#define LAYOUT(parts)                                                                 \
-    {OFFSET(headers_start), SPAN(headers_start, egress_start), SPAN(egress_start, ingress_start), \
-     OFFSET(state), SPAN(state, states_end), parts}
-#define CLEAR(p, first, end) memset((u8 *)(p) + OFFSET(first), 0, SPAN(first, end))
+#define CLEAR(p, first, end) clear((u8 *)(p) + OFFSET(first), SPAN(first, end))
+
+/* Given a few hundred bytes, gcc would call memset or use narrow stores. */
+INLINE void clear(u8 *bytes, size_t size) {
+    typedef u8 block __attribute__((vector_size(32), aligned(1)));
+    if (size < sizeof(block) || size > 16 * sizeof(block)) return (void)memset(bytes, 0, size);
+#pragma GCC unroll 16
+    for (size_t done = 0; done < size; done += sizeof(block))
+        *(block *)(bytes + MIN(done, size - sizeof(block))) = (block){0};
+}
 
 /* Tests eight headers at once, to skip the many that a packet does not have. */
 INLINE bool any_present(const u8 *states) {

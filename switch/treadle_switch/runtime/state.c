@@ -141,6 +141,11 @@ tsw_switch *tsw_create(const tsw_options *options) {
 
 void tsw_destroy(tsw_switch *sw) {
     unload(sw);
+    for (u32 size = 0; size < TSW_SPARE_SIZES; size++)
+        for (tsw_packet *next, *each = sw->spare_bodies[size].first; each; each = next) {
+            next = each->next;
+            free(each);
+        }
     pthread_mutex_destroy(&sw->lock);
     free(sw->notices.bytes);
     free(sw);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "tna.h"
 #include "v1model.h"
@@ -31,7 +32,16 @@ struct tsw_context {
 typedef struct tsw_body {
     tsw_packet first;
     u32 references;
+    struct tsw_spares *home; /* where it goes when it is free, or NULL for the heap */
 } tsw_body;
+
+/* Free bodies of one size. Taking one is much quicker than malloc. */
+typedef struct tsw_spares {
+    tsw_packet *first;
+    u32 count;
+} tsw_spares;
+
+enum { TSW_SPARE_SIZES = 16 /* in cache lines */, TSW_MOST_SPARES = 64 };
 
 typedef enum { TSW_EXACT, TSW_PREFIX, TSW_TERNARY } tsw_match_kind;
 
@@ -54,10 +64,7 @@ struct tsw_program {
     u32 table_count, array_count;
     const tsw_shape *shapes;
     const size_t *array_bytes;
-    union {
-        v1model_program v1model;
-        tna_program tna;
-    };
+    tna_program tna;
 };
 
 struct tsw_switch {
@@ -71,6 +78,7 @@ struct tsw_switch {
     u32 loops;      /* resubmissions, recirculations and egress clones of this packet so far */
     bool tracing;
     u8 *out, *recirculated; /* frame buffers */
+    tsw_spares spare_bodies[TSW_SPARE_SIZES];
 
     const tsw_program *program;
     struct tsw_table *tables; /* those of the first pipe, then the second's, and so on */
@@ -116,6 +124,33 @@ INLINE u32 length_of(const tsw_frame *frame) { return frame->size + frame->virtu
 INLINE void trace_frame(tsw_switch *sw, tsw_notice_kind kind, u16 port, const tsw_frame *frame) {
     if (UNLIKELY(sw->tracing))
         tsw_notify(sw, kind, port, length_of(frame), frame->data, frame->size);
+}
+
+/* Returns `size` bytes that start with a tsw_body, or NULL. */
+INLINE void *tsw_new_body(tsw_switch *sw, size_t size) {
+    size_t lines = (size + CACHE_LINE - 1) / CACHE_LINE;
+    tsw_spares *home = lines < TSW_SPARE_SIZES ? &sw->spare_bodies[lines] : NULL;
+    tsw_body *body = home ? (tsw_body *)home->first : NULL;
+    if (body)
+        *home = (tsw_spares){body->first.next, home->count - 1};
+    else if ((body = malloc(lines * CACHE_LINE)))
+        body->home = home;
+    return body;
+}
+
+/* Gives up one reference to a body. */
+INLINE void tsw_release_body(tsw_body *body) {
+    if (--body->references) return;
+    tsw_spares *home = body->home;
+    if (!home || home->count == TSW_MOST_SPARES) return free(body);
+    body->first.next = home->first;
+    *home = (tsw_spares){&body->first, home->count + 1};
+}
+
+INLINE void discard(tsw_packet *packet) {
+    tsw_body *body = packet->body;
+    if (packet != &body->first) free(packet);
+    tsw_release_body(body);
 }
 
 /* Counts a pass that a packet makes without time passing. False means that it must be dropped. */

@@ -283,3 +283,16 @@ void tsw_table_free(tsw_table *table) {
     free(table->default_call);
     free(table->default_direct);
 }
+
+/* The frames will find most entries of a table that is no larger than their number. Reading them
+ * all in a row overlaps the cache misses, which lookups would take one at a time. */
+void tsw_prefetch(const tsw_switch *sw, u32 frames) {
+    for (u32 i = 0; sw->active && i < sw->active->table_count; i++) {
+        const tsw_table *table = &sw->tables[i];
+        if (!table->count || table->count > frames) continue;
+        u32 stride = slot_words(table->shape);
+        const u64 *end = table->slots + slot_count(table) * stride;
+        for (const u64 *slot = table->slots; slot < end; slot += stride)
+            __builtin_prefetch(row_entry(slot) ? (const void *)&row_entry(slot)->counter : slot);
+    }
+}

@@ -96,6 +96,12 @@ INLINE void wide_shift_right(u64 *restrict out, u32 n, const u64 *a, u32 a_words
     }
 }
 
+INLINE bool wide_differ(const u64 *a, const u64 *b, u32 n) {
+    u64 difference = 0;
+    EACH_WORD(i, n) difference |= a[i] ^ b[i];
+    return difference;
+}
+
 /* Returns a number below, at or above zero, as memcmp does. */
 INLINE int wide_compare(const u64 *a, const u64 *b, u32 n, bool is_signed) {
     if (wide_fill(a, n, is_signed) != wide_fill(b, n, is_signed)) return (i64)a[n - 1] < 0 ? -1 : 1;

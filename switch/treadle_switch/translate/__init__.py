@@ -48,8 +48,7 @@ def _describe(program: Program, header_bytes: int, members: Sequence[str]) -> Co
                 ".shapes = shapes,",
                 ".array_bytes = array_bytes,",
             )
-            with code.block(f".{program.architecture} =", "},"):
-                code.line(*(f"{member}," for member in members))
+            code.line(*(f".{program.architecture}{member}," for member in members))
         code.line("return &program;")
     return code
 

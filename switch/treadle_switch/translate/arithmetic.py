@@ -158,6 +158,8 @@ class Arithmetic(Code):
             return f"{cast}{self.word(left)} {operator} {cast}{self.word(right)}"
         count = _whole(bits)
         operands = f"{self.words(left, count)}, {self.words(right, count)}"
+        if operator in ("==", "!="):
+            return f"wide_differ({operands}, {count}) {operator} 0"
         return f"wide_compare({operands}, {count}, {c_bool(signed)}) {operator} 0"
 
     def _operate(self, value: Operation) -> str:

@@ -6,16 +6,14 @@ are cleared for a new packet, never a header's bytes.
 """
 
 import enum
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 
 from treadle_switch.errors import ProgramError
 from treadle_switch.program import Program
 from treadle_switch.program.headers import VALID, Field, Header, HeaderType, Stack
 from treadle_switch.program.reading import unsupported, words_for
-from treadle_switch.program.tables import Action
 from treadle_switch.translate import values
 from treadle_switch.translate.source import Code, Unit
 from treadle_switch.translate.values import Value, Varbit, Wire, Word, Words
@@ -74,6 +72,7 @@ class Variable:
     name: str
     width: int
     sides: Side
+    is_local: bool
 
     @property
     def is_wide(self) -> bool:
@@ -84,6 +83,10 @@ class Variable:
         """The size of what is cleared for each packet: a wide variable's flag, or all of it."""
         return 8 if self.is_wide else next(n for n in (8, 16, 32, 64) if self.width <= n)
 
+    @property
+    def declaration(self) -> str:
+        return f"bool {self.name}_set;" if self.is_wide else f"u{self.c_bits} {self.name};"
+
 
 class Storage:
     def __init__(
@@ -92,16 +95,13 @@ class Storage:
         unit: Unit,
         platform: Platform,
         flagged: Collection[Header] = (),
-        temporaries: Mapping[tuple[Header, Field], Action] = MappingProxyType({}),
+        local: Collection[tuple[Header, Field]] = (),
     ) -> None:
         """`flagged` has the headers whose `$valid$` the program assigns to, as if to a field.
 
-        Each of `temporaries` is a local variable of its action, and not in the vector.
+        The fields in `local` are in `struct locals`, to which `v` points, and not in the vector.
         """
-        self._temporaries = {key: f"local_{n}" for n, key in enumerate(temporaries)}
-        self.locals_of: defaultdict[Action, list[str]] = defaultdict(list)
-        for key, action in temporaries.items():
-            self.locals_of[action].append(self._temporaries[key])
+        self._local = set(local)
         self._unit = unit
         self._headers = program.headers
         self._variables: dict[tuple[Header, Field], Variable] = {}
@@ -185,17 +185,16 @@ class Storage:
         key = (instance.header, field)
         if key in self._platform:
             return Word(field.width, False, self._platform[key][0])
-        if key in self._temporaries:
-            return Word(field.width, False, self._temporaries[key])
         if key not in self._variables:
             p4_name = f"{instance.header.name}.{field.name}"
             name = self._unit.symbol(f"meta_{len(self._variables)}", p4_name)
-            self._variables[key] = Variable(name, field.width, side)
+            self._variables[key] = Variable(name, field.width, side, key in self._local)
         variable = self._variables[key]
         variable.sides |= side
-        if variable.is_wide:
-            return Words(field.width, False, f"p->{variable.name}", f"p->{variable.name}_set")
-        return Word(field.width, False, f"p->{variable.name}")
+        code = f"{'v' if variable.is_local else 'p'}->{variable.name}"
+        if variable.is_wide:  # its words stay in the vector, since their address is taken
+            return Words(field.width, False, f"p->{variable.name}", f"{code}_set")
+        return Word(field.width, False, code)
 
     def read(self, instance: Instance, field: Field, side: Side) -> Value:
         """Return a field's bits, unsigned."""
@@ -222,11 +221,15 @@ class Storage:
                 ("MARK(egress_start)", self.variables(Side.EGRESS)),
                 ("u64 ingress_start[0]", self.variables(Side.INGRESS)),
             ):
-                code.line(f"{marker};")
-                for v in variables:
-                    code.line(f"bool {v.name}_set;" if v.is_wide else f"u{v.c_bits} {v.name};")
+                code.line(f"{marker};", *(v.declaration for v in variables if not v.is_local))
             code.line("MARK(metadata_end);")
             self._declare_bytes(code)
+        return code
+
+    def declare_locals(self) -> Code:
+        code = Code()
+        with code.block("struct locals", "};"):
+            code.line("u8 never_empty;", *(v.declaration for v in self.variables() if v.is_local))
         return code
 
     def declare_parts(self, emitted: Sequence[Header]) -> Code:

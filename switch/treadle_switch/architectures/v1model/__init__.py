@@ -3,23 +3,21 @@
 from collections.abc import Container
 
 from treadle_switch.architectures.v1model import frames
-from treadle_switch.architectures.v1model.controls import write_control
+from treadle_switch.architectures.v1model.controls import Graph, write_control
 from treadle_switch.architectures.v1model.metadata import bind_standard_metadata
 from treadle_switch.architectures.v1model.older_forms import modernise
 from treadle_switch.architectures.v1model.operands import JsonFunction
 from treadle_switch.architectures.v1model.parser import write_parser
 from treadle_switch.architectures.v1model.primitives import headers_with_assigned_validity
-from treadle_switch.architectures.v1model.temporaries import find_temporaries
+from treadle_switch.architectures.v1model.variables import find_locals
 from treadle_switch.errors import ProgramError
 from treadle_switch.program import Program
 from treadle_switch.program.reading import Json, unsupported, within
 from treadle_switch.program.tables import MAX_PRIORITY
 from treadle_switch.translate import finish
 from treadle_switch.translate.function import Translation
-from treadle_switch.translate.source import Unit
+from treadle_switch.translate.source import Code, Unit
 from treadle_switch.translate.storage import Side, Storage
-
-_ENTRY_POINTS = ("clear_metadata", "parse", "ingress", "egress", "deparse", "preserve", "digest")
 
 
 class V1modelProgram(Program):
@@ -45,19 +43,24 @@ class V1modelProgram(Program):
         with within("the program"):
             unit = Unit(tracing)
             platform, flagged = bind_standard_metadata(self), headers_with_assigned_validity(self)
-            storage = Storage(self, unit, platform, flagged, find_temporaries(self))
+            ingress, egress = Graph(self, "ingress"), Graph(self, "egress")
+            local = find_locals(self, [ingress.sources(), egress.sources()])
+            storage = Storage(self, unit, platform, flagged, local)
             translation = Translation(self, unit, storage, JsonFunction)
             write_parser(translation)
-            write_control(translation, "ingress", Side.INGRESS)
-            write_control(translation, "egress", Side.EGRESS)
+            write_control(translation, ingress, Side.INGRESS)
+            write_control(translation, egress, Side.EGRESS)
             emitted = frames.write_deparser(translation)
             frames.write_field_lists(translation)
             frames.write_digests(translation)
             frames.write_clearing(translation)
-            members = [".layout = LAYOUT(parts)", *(f".{name} = {name}" for name in _ENTRY_POINTS)]
+            unit.functions.append(stages := Code())
+            stages.line('#include "stages.h"')
             header_bytes = sum(header.type.max_bytes for header in emitted)
             parts = storage.declare_parts(emitted)
-            return finish(translation, "program.h", header_bytes, members, parts)
+            return finish(
+                translation, "program.h", header_bytes, [], storage.declare_locals(), parts
+            )
 
 
 def _number_entries(entries: Json) -> None:

@@ -6,6 +6,7 @@ from treadle_switch.architectures.v1model.hashes import hash_of
 from treadle_switch.architectures.v1model.operands import JsonFunction
 from treadle_switch.architectures.v1model.primitives import LENGTH, meter_colour, write_statement
 from treadle_switch.errors import ProgramError
+from treadle_switch.program import Program
 from treadle_switch.program.headers import VALID
 from treadle_switch.program.reading import Json, find, integer, name_of, ones, within
 from treadle_switch.program.tables import Action, KeyField, Table, is_statement
@@ -16,54 +17,71 @@ from treadle_switch.translate.tables import find_call, find_row, start_case
 from treadle_switch.translate.values import Constant, Value, constant
 
 _JUMPS = ("_jump", "_jump_if_zero")
+_ACTION_PARAMETERS = "struct phv *restrict p, struct locals *restrict v, const u64 *call"
 
 
-def write_control(translation: Translation[JsonFunction], name: str, side: Side) -> None:
-    with translation.entry_point(f"void {name}(tsw_context *c)", side) as f:
-        _Control(f, translation.program.block("pipelines", name)).write()
+class Graph:
+    """The tables and conditions that one control can reach."""
 
+    def __init__(self, program: Program, name: str) -> None:
+        source = program.block("pipelines", name)
+        self.name, self.first = name, source["init_table"]
+        self.tables = program.tables  # BMv2 lets one control lead into another
+        controls = (*program.document["pipelines"], source)
+        self.conditions = {name_of(c): c for each in controls for c in each["conditionals"]}
+        self.in_order = self._sorted()
 
-class _Control:
-    def __init__(self, f: JsonFunction, source: Json) -> None:
-        self._f = f
-        self._name = source["name"]
-        self._first = source["init_table"]
-        self._tables = f.program.tables  # BMv2 lets one control lead into another
-        controls = (*f.program.document["pipelines"], source)
-        self._conditions = {name_of(c): c for each in controls for c in each["conditionals"]}
-        self._labels = {name: f"condition_{n}" for n, name in enumerate(self._conditions)}
-        self._labels |= {name: f"table_{table.number}" for name, table in self._tables.items()}
-        self._functions: dict[Action, str] = {}
+    def sources(self) -> Json:
+        """Return the JSON of all that it can run, each part once."""
+        tables = [self.tables[name] for name in self.in_order if name in self.tables]
+        actions = dict.fromkeys(action for table in tables for action in table.actions.values())
+        conditions = [self.conditions[name] for name in self.in_order if name not in self.tables]
+        return [conditions, [each.source for each in tables], [each.body for each in actions]]
 
-    def write(self) -> None:
-        self._f.line(self._go(self._first))
-        for name in self._in_order():
-            self._f.label(self._f.unit.symbol(self._labels[name], name))
-            with within(repr(name)), self._f.block(""):
-                if name in self._tables:
-                    self._write_table(self._tables[name])
-                else:
-                    self._write_condition(self._conditions[name])
-
-    def _in_order(self) -> list[str]:
+    def _sorted(self) -> list[str]:
         """Return the reachable tables and conditions in topological order."""
         successors: dict[str, list[str]] = {}
-        waiting = [] if self._first is None else [self._first]
+        waiting = [] if self.first is None else [self.first]
         for name in waiting:
             if name in successors:
                 continue
-            if name in self._tables:
-                source = self._tables[name].source
+            if name in self.tables:
+                source = self.tables[name].source
                 following = [*source["next_tables"].values(), source.get("base_default_next")]
             else:
-                source = find(self._conditions, name, "table or condition")
+                source = find(self.conditions, name, "table or condition")
                 following = [source["true_next"], source["false_next"]]
             successors[name] = [node for node in following if node is not None]
             waiting += successors[name]
         try:
             return list(graphlib.TopologicalSorter(successors).static_order())[::-1]
         except graphlib.CycleError as error:
-            raise ProgramError(f"{self._name} has a cycle through {error.args[1][0]!r}") from None
+            raise ProgramError(f"{self.name} has a cycle through {error.args[1][0]!r}") from None
+
+
+def write_control(translation: Translation[JsonFunction], graph: Graph, side: Side) -> None:
+    with translation.entry_point(f"void {graph.name}(tsw_context *c)", side) as f:
+        f.line("UNUSED struct locals *restrict v = &(struct locals){0};")
+        _Control(f, graph).write()
+
+
+class _Control:
+    def __init__(self, f: JsonFunction, graph: Graph) -> None:
+        self._f, self._graph = f, graph
+        self._tables, self._conditions = graph.tables, graph.conditions
+        self._labels = {name: f"condition_{n}" for n, name in enumerate(self._conditions)}
+        self._labels |= {name: f"table_{table.number}" for name, table in self._tables.items()}
+        self._functions: dict[Action, str] = {}
+
+    def write(self) -> None:
+        self._f.line(self._go(self._graph.first))
+        for name in self._graph.in_order:
+            self._f.label(self._f.unit.symbol(self._labels[name], name))
+            with within(repr(name)), self._f.block(""):
+                if name in self._tables:
+                    self._write_table(self._tables[name])
+                else:
+                    self._write_condition(self._conditions[name])
 
     def _go(self, node: str | None) -> str:
         return "return;" if node is None else f"goto {find(self._labels, node, 'node')};"
@@ -131,15 +149,15 @@ class _Control:
     def _call(self, action: Action, call: str) -> None:
         f = self._f
         if action not in self._functions:
-            name = f.unit.symbol(f"{self._name}_action_{action.id}", action.name)
-            signature = f"static inline void {name}(struct phv *restrict p, const u64 *call)"
+            name = f.unit.symbol(f"{self._graph.name}_action_{action.id}", action.name)
+            signature = f"INLINE void {name}({_ACTION_PARAMETERS})"
             with (
                 within(f"action {action.name!r}"),
                 f.translation.function(signature, f.side, action.parameters) as body,
             ):
                 _write_action(body, action)
             self._functions[action] = name
-        f.line(f"{self._functions[action]}(p, {call});")
+        f.line(f"{self._functions[action]}(p, v, {call});")
         if any(statement["op"] == "exit" for statement in action.body):
             f.line("if (p->c.exit) return;")
 
@@ -151,7 +169,6 @@ def _write_action(f: JsonFunction, action: Action) -> None:
         for index, statement in enumerate(body)
         if statement["op"] in _JUMPS
     }
-    f.line(*(f"UNUSED u64 {name};" for name in f.storage.locals_of[action]))
     if any(target <= index for index, target in targets.items()):
         f.line("u32 turns = 0;")
     labelled = set(targets.values())

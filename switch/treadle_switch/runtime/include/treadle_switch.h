@@ -90,6 +90,9 @@ void tsw_ingress(tsw_switch *sw, uint16_t port, const tsw_frame *frame, uint64_t
  * Returns the length of the frame that was sent or recirculated, or 0 if egress dropped it. */
 uint32_t tsw_egress(tsw_switch *sw, tsw_packet *packet, uint32_t depth, uint64_t now_ns);
 
+/* A hint that about `frames` frames come next, to a switch that the processor's cache has lost. */
+void tsw_prefetch(const tsw_switch *sw, uint32_t frames);
+
 /* Call this for a packet whose queue has no room. If it returns true, P4 has asked for such a packet
  * to be deflected: its port and priority have changed, and it should be enqueued again. */
 bool tsw_deflect(tsw_switch *sw, tsw_packet *packet);

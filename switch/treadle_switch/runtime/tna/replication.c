@@ -99,7 +99,7 @@ void tna_replicate(tsw_switch *sw, tna_body *body, const tna_destination *to) {
     if (to->copy_to_cpu)
         copy_to(&made, made.chip->cpu.is_set ? made.chip->cpu.port : TNA_INVALID, 0,
                 TNA_FIRST_OF_RID);
-    if (--body->shared.references == 0) free(body);
+    tsw_release_body(&body->shared);
 }
 
 bool tna_deflect(tsw_switch *sw, tsw_packet *packet) {

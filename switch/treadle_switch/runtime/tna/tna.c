@@ -86,7 +86,7 @@ INLINE buffer add_payload(const tsw_context *c, u8 *start, u8 *end) {
 /* Returns a body with room for `size` bytes and an FCS, or counts a drop and returns NULL. */
 static tna_body *new_body(tsw_switch *sw, u32 size) {
     if (UNLIKELY(size > TSW_MAX_FRAME + FCS_BYTES)) return tsw_count(sw, TSW_DROP_TOO_LONG), NULL;
-    tna_body *body = malloc(sizeof *body + TNA_HEADROOM + size + FCS_BYTES);
+    tna_body *body = tsw_new_body(sw, sizeof *body + TNA_HEADROOM + size + FCS_BYTES);
     if (UNLIKELY(!body)) tsw_count(sw, TSW_DROP_NO_MEMORY);
     return body;
 }

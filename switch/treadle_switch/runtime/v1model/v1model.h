@@ -1,4 +1,4 @@
-/* What the v1model architecture keeps for a packet, and the blocks that its programs supply. */
+/* What the v1model architecture keeps for a packet. */
 #pragma once
 
 #include "basics.h"
@@ -41,24 +41,3 @@ typedef struct {
     u16 emissions; /* how many times the deparser emits it */
     bool has_varbit;
 } tsw_part;
-
-/* Offsets in a header vector. The region that is queued with the packet ("carried") comes first,
- * and the region that only egress uses follows it directly. */
-typedef struct {
-    u32 carried, carried_size, egress_size;
-    u32 states, part_count; /* the state bytes, one for each part, in the carried region */
-    const tsw_part *parts;
-} tsw_layout;
-
-typedef struct {
-    tsw_layout layout;
-    void (*clear_metadata)(tsw_context *c);
-    void (*parse)(tsw_context *c);
-    void (*ingress)(tsw_context *c);
-    void (*egress)(tsw_context *c);
-    u8 *(*deparse)(tsw_context *c, u8 *out); /* returns the end of the headers */
-    void (*preserve)(tsw_context *to, tsw_context *from, u32 field_list);
-    void (*digest)(tsw_context *c, u32 digest);
-} v1model_program;
-
-extern const tsw_architecture tsw_v1model;

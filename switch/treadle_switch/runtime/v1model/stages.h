@@ -2,19 +2,17 @@
  *
  * The order of cloning, digests, resubmission, multicast and recirculation, and what each of them
  * keeps, are those of BMv2's simple_switch.
+ *
+ * A translated program includes this after its `struct phv`, its `parts`, and its blocks: parse,
+ * ingress, egress, deparse, preserve, digest and clear_metadata. So every size is a constant here.
  */
-#include <stdlib.h>
+#pragma once
 
 #include "packing.h"
 
 enum { NORMAL, INGRESS_CLONE, EGRESS_CLONE, COALESCED, RECIRCULATED, REPLICATED, RESUBMITTED };
 
-enum {
-    MAX_QUEUE_DEPTH = (1 << 19) - 1,
-    EVENT_ETHER_TYPE = 0x88b6,
-    EVENT_HEADER_BYTES = 22,
-    MIN_FRAME = 60,
-};
+enum { MAX_QUEUE_DEPTH = (1 << 19) - 1 };
 #define WHOLE_FRAME UINT32_MAX
 
 typedef struct {
@@ -28,10 +26,10 @@ INLINE u64 timestamp(const tsw_switch *sw, u64 time_ns) {
     return sw->options.nanoseconds ? time_ns : time_ns / 1000;
 }
 
-INLINE void clear_metadata(tsw_context *c) {
+INLINE void clear_all_metadata(tsw_context *c) {
     c->carried.standard = (tsw_carried_metadata){0};
     c->stage = (tsw_stage_metadata){0};
-    c->sw->active->v1model.clear_metadata(c);
+    clear_metadata(c);
 }
 
 INLINE void clear_requests(tsw_context *c) {
@@ -42,7 +40,7 @@ INLINE void clear_requests(tsw_context *c) {
 
 /* Prepares a context to parse `frame`. */
 INLINE void begin(tsw_context *c, const tsw_frame *frame, u16 arrival_port) {
-    clear_metadata(c);
+    clear_all_metadata(c);
     clear_requests(c);
     c->payload = *frame;
     c->arrival_port = arrival_port;
@@ -55,21 +53,24 @@ INLINE void begin(tsw_context *c, const tsw_frame *frame, u16 arrival_port) {
 static void begin_again(tsw_switch *sw, const tsw_frame *frame, u32 field_list, u32 type) {
     tsw_context *old = sw->context, *c = sw->spare;
     begin(c, frame, old->arrival_port);
-    sw->active->v1model.preserve(c, old, field_list);
+    preserve(c, old, field_list);
     c->carried.standard.instance_type = type;
     c->stage.packet_length = length_of(frame);
     sw->context = c;
     sw->spare = old;
 }
 
-static packed_body *pack(tsw_switch *sw, tsw_context *c) {
-    u32 header_bytes, packed_size = measure_vector(c, &sw->active->v1model.layout, &header_bytes);
-    packed_body *body = malloc(sizeof *body + packed_size + MAX(c->payload.size, (u32)CHUNK));
+INLINE packed_body *pack(tsw_switch *sw, tsw_context *c) {
+    survey found;
+    survey_vector(c, &found);
+    u32 packed_size = found.packed_size;
+    packed_body *body =
+        tsw_new_body(sw, sizeof *body + packed_size + MAX(c->payload.size, (u32)CHUNK));
     if (UNLIKELY(!body)) return NULL;
     body->shared.first = (tsw_packet){
         .tag = c->payload.tag,
         .enqueued_ns = sw->now_ns,
-        .length = MIN(header_bytes + length_of(&c->payload), c->carried.truncate),
+        .length = MIN(found.emitted + length_of(&c->payload), c->carried.truncate),
         .arrival_port = c->arrival_port,
         .priority = c->carried.standard.priority,
         .body = &body->shared,
@@ -78,19 +79,19 @@ static packed_body *pack(tsw_switch *sw, tsw_context *c) {
     body->payload_size = c->payload.size;
     body->virtual_size = c->payload.virtual_size;
     body->carried = c->carried;
-    pack_vector(c, &sw->active->v1model.layout, body->bytes);
-    memcpy(body->bytes + packed_size, c->payload.data, c->payload.size);
+    pack_vector(c, &found, body->bytes);
+    if (c->payload.size) memcpy(body->bytes + packed_size, c->payload.data, c->payload.size);
     return body;
 }
 
-static void unpack(tsw_context *c, const tsw_packet *packet) {
+INLINE void unpack(tsw_context *c, const tsw_packet *packet) {
     const packed_body *body = (packed_body *)packet->body;
     c->carried = body->carried;
     c->carried.standard.egress_rid = packet->replica_id;
     c->arrival_port = packet->arrival_port;
     c->payload = (tsw_frame){body->bytes + body->packed_size, body->payload_size,
                              body->virtual_size, packet->tag};
-    unpack_vector(c, &c->sw->active->v1model.layout, body->bytes);
+    unpack_vector(c, body->bytes);
 }
 
 /* Enqueues one copy of the packet for each replica. */
@@ -104,7 +105,6 @@ static void enqueue(tsw_switch *sw, tsw_context *c, const tsw_replica *replicas,
         tsw_count(sw, TSW_DROP_NO_MEMORY);
         return;
     }
-    const tsw_packet pattern = body->first;
     body->references = count; /* all at once, because a hook may discard a copy straight away */
     for (u32 i = 0; i < count; i++) {
         tsw_packet *packet = i + 1 == count ? &body->first : malloc(sizeof *packet);
@@ -113,7 +113,7 @@ static void enqueue(tsw_switch *sw, tsw_context *c, const tsw_replica *replicas,
             tsw_count(sw, TSW_DROP_NO_MEMORY);
             continue;
         }
-        *packet = pattern;
+        if (packet != &body->first) *packet = body->first;
         packet->port = replicas[i].port;
         packet->replica_id = replicas[i].id;
         tsw_trace(sw, TSW_TRACE_ENQUEUE, packet->port, packet->priority);
@@ -139,8 +139,8 @@ static const tsw_replicas *requested_session(tsw_switch *sw) {
 
 /* Sends the headers in the spare context as a clone. */
 static void send_clone(tsw_switch *sw, const tsw_replicas *session, u32 type) {
-    clear_metadata(sw->spare);
-    sw->active->v1model.preserve(sw->spare, sw->context, sw->context->requests.clone_list);
+    clear_all_metadata(sw->spare);
+    preserve(sw->spare, sw->context, sw->context->requests.clone_list);
     sw->spare->carried.standard.instance_type = type;
     replicate(sw, sw->spare, session);
 }
@@ -150,32 +150,31 @@ static void clone_from_ingress(tsw_switch *sw, const tsw_frame *frame) {
     if (!session) return;
     begin(sw->spare, frame, sw->context->arrival_port);
     sw->spare->carried.standard.ingress_port = sw->context->arrival_port;
-    sw->active->v1model.parse(sw->spare);
+    parse(sw->spare);
     send_clone(sw, session, INGRESS_CLONE);
 }
 
 static void clone_from_egress(tsw_switch *sw) {
     const tsw_replicas *session = requested_session(sw);
     if (!session || !tsw_may_loop(sw)) return;
-    memcpy(sw->spare, sw->context, sw->active->context_size);
+    memcpy(sw->spare, sw->context, sizeof(struct phv));
     send_clone(sw, session, EGRESS_CLONE);
 }
 
 /* Runs ingress on the context. Returns true if the packet skips the queue because its port is idle.
  * It then stays in the context, and the caller must run egress on it. */
 INLINE bool run_ingress(tsw_switch *sw, const tsw_frame *frame) {
-    const v1model_program *program = &sw->active->v1model;
     tsw_context *c;
     for (;;) {
         c = sw->context;
-        program->parse(c);
-        program->ingress(c);
+        parse(c);
+        ingress(c);
         if (UNLIKELY(c->abort)) {
             tsw_count(sw, c->abort);
             return false;
         }
         if (UNLIKELY(c->requests.clone)) clone_from_ingress(sw, frame);
-        if (UNLIKELY(c->requests.digest)) program->digest(c, c->requests.digest);
+        if (UNLIKELY(c->requests.digest)) digest(c, c->requests.digest);
         if (!c->requests.resubmit) break;
         if (!tsw_may_loop(sw)) return false;
         tsw_trace(sw, TSW_TRACE_RESUBMIT, 0, 0);
@@ -201,9 +200,9 @@ INLINE bool run_ingress(tsw_switch *sw, const tsw_frame *frame) {
     return false;
 }
 
-INLINE tsw_frame deparse(tsw_context *c, u8 *out) {
-    u32 header_bytes = c->sw->active->v1model.deparse(c, out) - out;
-    memcpy(out + header_bytes, c->payload.data, c->payload.size);
+INLINE tsw_frame write_frame(tsw_context *c, u8 *out) {
+    u32 header_bytes = deparse(c, out) - out;
+    if (c->payload.size) memcpy(out + header_bytes, c->payload.data, c->payload.size);
     return (tsw_frame){out, header_bytes + c->payload.size, c->payload.virtual_size,
                        c->payload.tag};
 }
@@ -226,7 +225,7 @@ INLINE bool run_egress(tsw_switch *sw, const tsw_packet *queued, u32 depth, tsw_
         .qid = queued->priority,
     };
     tsw_trace(sw, TSW_TRACE_EGRESS, queued->port, depth);
-    sw->active->v1model.egress(c);
+    egress(c);
 
     *out = (tsw_frame){0};
     if (UNLIKELY(c->abort)) {
@@ -238,7 +237,7 @@ INLINE bool run_egress(tsw_switch *sw, const tsw_packet *queued, u32 depth, tsw_
         tsw_count(sw, TSW_DROP_EGRESS);
         return false;
     }
-    tsw_frame frame = deparse(c, sw->out);
+    tsw_frame frame = write_frame(c, sw->out);
     if (UNLIKELY(frame.size > TSW_MAX_FRAME)) {
         tsw_count(sw, TSW_DROP_TOO_LONG);
         return false;
@@ -273,7 +272,7 @@ static void run(tsw_switch *sw, tsw_frame frame) {
     }
 }
 
-static void ingress(tsw_switch *sw, u16 port, const tsw_frame *frame, u64 arrived_ns) {
+static void on_arrival(tsw_switch *sw, u16 port, const tsw_frame *frame, u64 arrived_ns) {
     tsw_context *c = sw->context;
     begin(c, frame, port);
     c->carried.standard.ingress_port = port;
@@ -281,11 +280,11 @@ static void ingress(tsw_switch *sw, u16 port, const tsw_frame *frame, u64 arrive
     run(sw, *frame);
 }
 
-static u32 egress(tsw_switch *sw, tsw_packet *packet, u32 depth) {
+static u32 on_dequeue(tsw_switch *sw, tsw_packet *packet, u32 depth) {
     unpack(sw->context, packet);
     tsw_frame frame;
     bool recirculate = run_egress(sw, packet, depth, &frame);
-    tsw_discard(packet);
+    discard(packet);
     if (UNLIKELY(recirculate)) {
         begin_recirculation(sw, &frame);
         run(sw, frame);
@@ -293,21 +292,10 @@ static u32 egress(tsw_switch *sw, tsw_packet *packet, u32 depth) {
     return length_of(&frame);
 }
 
-const tsw_architecture tsw_v1model = {ingress, egress, .pipes = 1};
-
-u32 tsw_event_frame(tsw_switch *sw, const tsw_event *event, u8 out[TSW_MAX_EVENT_FRAME]) {
-    memset(out, 0, TSW_MAX_EVENT_FRAME);
-    store_big_endian(out + 12, 2, EVENT_ETHER_TYPE);
-    out[14] = event->kind;
-    out[15] = event->queue;
-    store_big_endian(out + 16, 2, event->port);
-    store_big_endian(out + 18, 4, event->sequence);
-    if (!event->dropped) return MIN_FRAME;
-
-    /* The spare context and the output buffer are both free while `enqueue` runs. */
-    unpack(sw->spare, event->dropped);
-    tsw_frame dropped = deparse(sw->spare, sw->out);
-    u32 size = MIN(dropped.size, (u32)(TSW_MAX_EVENT_FRAME - EVENT_HEADER_BYTES));
-    memcpy(out + EVENT_HEADER_BYTES, dropped.data, size);
-    return MAX(EVENT_HEADER_BYTES + size, (u32)MIN_FRAME);
+/* The spare context and the output buffer are both free while `enqueue` runs. */
+static tsw_frame quote(tsw_switch *sw, const tsw_packet *packet) {
+    unpack(sw->spare, packet);
+    return write_frame(sw->spare, sw->out);
 }
+
+static const tsw_architecture tsw_v1model = {on_arrival, on_dequeue, .quote = quote, .pipes = 1};
