@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Inlines all that a function calls. It is for those where a packet's path starts. */
+#define PACKET_PATH __attribute__((flatten))
+
 #define OWNER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 /* A sliding window of items, each at its position in a stream modulo the capacity. */

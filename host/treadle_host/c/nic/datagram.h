@@ -3,6 +3,9 @@
 #ifndef TREADLE_NIC_DATAGRAM_H
 #define TREADLE_NIC_DATAGRAM_H
 
+#include <endian.h>
+#include <string.h>
+
 #include "engine.h"
 
 enum {
@@ -31,20 +34,28 @@ struct datagram {
     uint32_t frame_bytes;
 };
 
-static inline uint32_t load16(const uint8_t *at) { return (uint32_t)at[0] << 8 | at[1]; }
-static inline uint32_t load32(const uint8_t *at) { return load16(at) << 16 | load16(at + 2); }
+static inline uint32_t load16(const uint8_t *at) {
+    uint16_t value;
+    memcpy(&value, at, sizeof value);
+    return be16toh(value);
+}
+
+static inline uint32_t load32(const uint8_t *at) {
+    uint32_t value;
+    memcpy(&value, at, sizeof value);
+    return be32toh(value);
+}
+
 static inline uint64_t load48(const uint8_t *at) {
     return (uint64_t)load16(at) << 32 | load32(at + 2);
 }
 
 static inline void store16(uint8_t *at, uint32_t value) {
-    at[0] = (uint8_t)(value >> 8);
-    at[1] = (uint8_t)value;
+    memcpy(at, &(uint16_t){htobe16((uint16_t)value)}, 2);
 }
 
 static inline void store32(uint8_t *at, uint32_t value) {
-    store16(at, value >> 16);
-    store16(at + 2, value);
+    memcpy(at, &(uint32_t){htobe32(value)}, 4);
 }
 
 static inline void store48(uint8_t *at, uint64_t value) {
@@ -64,6 +75,7 @@ static inline void datagram_write(uint8_t *data, const struct datagram *datagram
                      INITIAL_TTL << 24 | PROTOCOL_UDP << 16, datagram->ip, datagram->peer_ip};
     uint64_t sum = (uint64_t)ip[0] + ip[1] + ip[2] + ip[3] + ip[4];
     ip[2] |= (uint32_t)(0xFFFF - sum % 0xFFFF) % 0xFFFF;
+#pragma GCC unroll 5
     for (int word = 0; word < 5; word++)
         store32(data + IP_AT + 4 * word, ip[word]);
 

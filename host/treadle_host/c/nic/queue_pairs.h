@@ -26,6 +26,14 @@ static inline unsigned hash_of_key(uint64_t key) {
     return (key ^ key >> 29) * 0x9E3779B97F4A7C15u >> 32;
 }
 
+/* Sets `found` to the item of `table` with the key `wanted`, or NULL. A packet is often of the same
+ * queue pair as the last, and `recent` then saves two cache misses in uthash's own structures. */
+#define FIND_QUEUE_PAIR(table, recent, wanted, found)               \
+    do {                                                            \
+        if (!((found) = (recent)) || (found)->key != (wanted))      \
+            HASH_FIND(hh, table, &(wanted), sizeof(wanted), found); \
+    } while (0)
+
 /* Call it after HASH_ADD. By itself uthash grows only when a chain reaches 10 items, and every
  * packet needs a lookup, so this keeps a bucket for each item. */
 static inline void keep_chains_short(UT_hash_table *table) {

@@ -26,6 +26,8 @@ struct roce {
     struct fifo replies, completions;
     struct sender *senders;      /* hash tables, by `queue_pair_key` */
     struct receiver *receivers;
+    struct sender *recent_sender; /* those that the last packets were for, or NULL */
+    struct receiver *recent_receiver;
     struct roce_config config;
     struct nic_counters totals;
     bool is_leaving;

@@ -25,7 +25,7 @@ struct receiver {
 static struct receiver *find(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair) {
     uint64_t key = queue_pair_key(peer_ip, queue_pair);
     struct receiver *receiver;
-    HASH_FIND(hh, nic->receivers, &key, sizeof key, receiver);
+    FIND_QUEUE_PAIR(nic->receivers, nic->recent_receiver, key, receiver);
     return receiver;
 }
 
@@ -46,6 +46,7 @@ static struct receiver *open_receiver(struct roce *nic, const struct roce_packet
 
 void receiver_close(struct roce *nic, struct receiver *receiver) {
     HASH_DEL(nic->receivers, receiver);
+    nic->recent_receiver = NULL;
     for (uint64_t place = 0; place < receiver->early.capacity; place++)
         free(((struct early_packet *)receiver->early.items)[place].body);
     free(receiver->early.items);
@@ -181,6 +182,7 @@ void receiver_on_data(struct roce *nic, const struct roce_packet *packet, uint64
     struct receiver *receiver = find(nic, packet->peer_ip, packet->queue_pair);
     if (!receiver && !(receiver = open_receiver(nic, packet)))
         return;
+    nic->recent_receiver = receiver;
     COUNT(nic, receiver, received_packets, 1);
     if ((int16_t)(packet->serial - receiver->newest_serial) < 0)
         COUNT(nic, receiver, reordered_packets, 1);

@@ -4,7 +4,8 @@
 
 enum { LAST_ACK_COPIES = 3 };
 
-static void on_frame(struct engine *engine, const struct engine_frame *frame, uint64_t now_ns) {
+PACKET_PATH static void on_frame(struct engine *engine, const struct engine_frame *frame,
+                                 uint64_t now_ns) {
     struct roce *nic = (struct roce *)engine;
     struct roce_packet packet;
     enum frame_reading reading = roce_read(frame, &nic->config, &packet);
@@ -41,7 +42,8 @@ static bool next_control_frame(struct engine *engine, struct engine_frame *frame
     return reply;
 }
 
-static bool next_frame(struct engine *engine, struct engine_frame *frame, uint64_t now_ns) {
+PACKET_PATH static bool next_frame(struct engine *engine, struct engine_frame *frame,
+                                   uint64_t now_ns) {
     struct roce *nic = (struct roce *)engine;
     if (!next_control_frame(engine, frame, now_ns) && !senders_next_frame(nic, frame, now_ns))
         return false;

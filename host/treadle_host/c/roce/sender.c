@@ -55,7 +55,7 @@ static const double LEAST_ACK_INTERVAL_BYTES = 12500; /* so that ACKs take under
 static struct sender *find(const struct roce *nic, uint32_t peer_ip, uint32_t queue_pair) {
     uint64_t key = queue_pair_key(peer_ip, queue_pair);
     struct sender *sender;
-    HASH_FIND(hh, nic->senders, &key, sizeof key, sender);
+    FIND_QUEUE_PAIR(nic->senders, nic->recent_sender, key, sender);
     return sender;
 }
 
@@ -202,6 +202,7 @@ static struct sender *open_sender(struct roce *nic, uint64_t key, uint16_t sourc
 
 void sender_close(struct roce *nic, struct sender *sender) {
     HASH_DEL(nic->senders, sender);
+    nic->recent_sender = NULL;
     leave_ready(nic, sender);
     leave_awaiting(nic, sender);
     heap_cancel(&nic->paced, &sender->pace);
@@ -388,6 +389,7 @@ void sender_on_ack(struct roce *nic, const struct roce_packet *packet, uint64_t 
     struct sender *sender = find(nic, packet->peer_ip, packet->queue_pair);
     if (!sender || packet->body_bytes < AETH_BYTES)
         return;
+    nic->recent_sender = sender;
     struct roce_flow *flow = &sender->flow;
     bool is_nak = packet->body[0] == SYNDROME_SEQUENCE_NAK;
     int32_t progress = psn_ahead(packet->psn + !is_nak, flow->acked_packets);

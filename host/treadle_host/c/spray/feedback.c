@@ -135,6 +135,7 @@ void sender_on_reply(struct spray *nic, const struct packet *reply, uint64_t now
     struct sender *sender = sender_find(nic, reply->peer_ip, reply->queue_pair);
     if (!sender)
         return;
+    nic->recent_sender = sender;
     if (reply->kind == ACK)
         on_ack(nic, sender, reply, now_ns);
     else if (reply->kind == NACK)

@@ -17,6 +17,8 @@ struct spray {
     const struct window_algorithm *algorithm;
 
     struct receiver *receivers; /* likewise */
+    struct sender *recent_sender; /* those that the last packets were for, or NULL */
+    struct receiver *recent_receiver;
     TAILQ_HEAD(, receiver) holding; /* receivers that hold an ACK back, soonest due first */
     struct grants grants;
 

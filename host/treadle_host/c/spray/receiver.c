@@ -33,7 +33,7 @@ struct receiver {
 static struct receiver *find_or_open(struct spray *nic, const struct packet *packet) {
     uint64_t key = queue_pair_key(packet->peer_ip, packet->queue_pair);
     struct receiver *receiver;
-    HASH_FIND(hh, nic->receivers, &key, sizeof key, receiver);
+    FIND_QUEUE_PAIR(nic->receivers, nic->recent_receiver, key, receiver);
     if (receiver || !(receiver = calloc(1, sizeof *receiver)))
         return receiver;
     receiver->key = key;
@@ -49,6 +49,7 @@ static struct receiver *find_or_open(struct spray *nic, const struct packet *pac
 void receivers_close(struct spray *nic) {
     for (struct receiver *receiver; (receiver = nic->receivers);) {
         HASH_DEL(nic->receivers, receiver);
+        nic->recent_receiver = NULL;
         free(receiver->arrivals.words.items);
         free(receiver->inbox.ends.ring.items);
         free(receiver);
@@ -194,6 +195,7 @@ void receiver_on_packet(struct spray *nic, const struct packet *packet, uint64_t
     struct receiver *receiver = find_or_open(nic, packet);
     if (!receiver)
         return;
+    nic->recent_receiver = receiver;
     receiver->source_port = packet->source_port;
     if (packet->kind == DATA)
         on_data(nic, receiver, packet, now_ns);

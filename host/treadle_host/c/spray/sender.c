@@ -4,7 +4,7 @@
 struct sender *sender_find(const struct spray *nic, uint32_t peer_ip, uint32_t queue_pair) {
     uint64_t key = queue_pair_key(peer_ip, queue_pair);
     struct sender *sender;
-    HASH_FIND(hh, nic->senders, &key, sizeof key, sender);
+    FIND_QUEUE_PAIR(nic->senders, nic->recent_sender, key, sender);
     return sender;
 }
 
@@ -38,6 +38,7 @@ static void set_ready(struct spray *nic, struct sender *sender, bool is_ready) {
 
 static void close_sender(struct spray *nic, struct sender *sender) {
     HASH_DEL(nic->senders, sender);
+    nic->recent_sender = NULL;
     set_ready(nic, sender, false);
     heap_cancel(&nic->alarms, &sender->alarm);
     free(sender->outbox.messages.ring.items);

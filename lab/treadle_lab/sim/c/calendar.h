@@ -24,7 +24,7 @@ struct calendar {
 uint64_t calendar_next_ns(struct calendar *calendar);
 
 /* Advances to the next event. If none is due by `until_ns`, stops there and returns false. */
-bool calendar_advance(struct calendar *calendar, uint64_t until_ns);
+RARE bool calendar_advance(struct calendar *calendar, uint64_t until_ns);
 
 /* `time_ns` is not in the past. Returns false when memory is short. */
 static inline bool calendar_add(struct calendar *calendar, struct event *event, uint64_t time_ns) {
@@ -44,10 +44,23 @@ static inline bool calendar_add(struct calendar *calendar, struct event *event, 
     return true;
 }
 
+/* The usual case of calendar_advance: the next event is in the same word of `used_slots`. */
+static inline bool calendar_step(struct calendar *calendar, uint64_t until_ns) {
+    unsigned index = calendar->now_ns % WHEEL_SLOTS;
+    uint64_t later = (calendar->used_slots[index / 64] &= ~(1ull << index % 64)) >> index % 64;
+    if (!later)
+        return false;
+    uint64_t next_ns = calendar->now_ns + (unsigned)__builtin_ctzll(later);
+    if (next_ns > until_ns || next_ns >= heap_next_ns(&calendar->far))
+        return false;
+    calendar->now_ns = next_ns;
+    return true;
+}
+
 /* Takes the next event that is due by `until_ns`, or returns NULL. */
 static inline struct event *calendar_take(struct calendar *calendar, uint64_t until_ns) {
     if (!calendar->slots[calendar->now_ns % WHEEL_SLOTS].first &&
-        !calendar_advance(calendar, until_ns))
+        !calendar_step(calendar, until_ns) && !calendar_advance(calendar, until_ns))
         return NULL;
     struct slot *slot = &calendar->slots[calendar->now_ns % WHEEL_SLOTS];
     struct event *event = slot->first;

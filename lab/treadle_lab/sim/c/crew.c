@@ -93,6 +93,7 @@ static void run_group(struct member *member, struct group *group) {
 /* A thread keeps to the same switches, which its cache holds, and then helps with the others. */
 static void run_groups(struct member *member) {
     struct crew *crew = member->crew;
+    member->own->is_large = crew->sim->is_large;
     member->own->window_ns = crew->sim->window_ns;
     member->own->window_end_ns = crew->sim->window_end_ns;
     for (int i = member->index; i < GROUPS; i += crew->size)

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "heap.h"
 #include "sim.h"
 
 #pragma GCC visibility push(hidden)
@@ -48,7 +49,7 @@ struct group {
     struct mailbox to_switches[SIM_MAX_THREADS]; /* by the thread that delivers it */
 };
 
-bool mailbox_grow(struct mailbox *mailbox);
+RARE bool mailbox_grow(struct mailbox *mailbox);
 
 /* Whether the next turns have work enough to share, and call no tap or trace. */
 bool crew_can_help(const struct sim *sim);

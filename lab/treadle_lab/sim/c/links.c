@@ -48,8 +48,8 @@ static uint64_t arrival_of_last_frame(const struct port *port) {
 }
 
 /* Returns false if the frame is lost. */
-static bool send_with_faults(struct sim *sim, struct port *port, const tsw_frame *frame,
-                             uint64_t start_ns) {
+RARE static bool send_with_faults(struct sim *sim, struct port *port, const tsw_frame *frame,
+                                  uint64_t start_ns) {
     const struct sim_faults *faults = &port->faults;
     if (!port->has_carrier)
         return false;

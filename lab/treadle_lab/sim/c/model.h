@@ -23,6 +23,7 @@ enum {
     NEAR_WINDOWS = 8,
     BLOCK_SIZES = TSW_MAX_FRAME / CACHE_LINE + 3, /* in cache lines, up to a whole flight */
     BATCH_BLOCKS = 256,
+    LARGE_PORTS = 1024,
     ETHER_TYPE_IPV4 = 0x0800,
     ETHER_TYPE_EVENT = 0x88B6,
 };
@@ -129,7 +130,7 @@ struct node {
     uint64_t free_bytes; /* of the shared buffer */
     struct inbox inbox;
     struct port *ports[TSW_PORTS];
-    int index;
+    int index, last_port;
     uint32_t event_sequence;
     struct event tick, generate;
     bool generating; /* `generate` is scheduled */
@@ -185,6 +186,7 @@ struct sim {
     struct node *whose_turn;
     uint32_t events; /* in this call of sim_run */
     bool running, has_window, interrupted, out_of_memory;
+    bool is_large;      /* too large for the processor's cache */
     bool is_first_copy; /* of the frame in ingress; only that copy takes headroom */
     struct departure departure;
     uint32_t traced_flow, flow_capacity;
@@ -207,18 +209,18 @@ struct sim {
 /* memory.c. What these give lasts until sim_free. Each sets out_of_memory when it fails. */
 void *allocate(struct sim *sim, size_t size); /* zeroed, on a cache line */
 int list_add(struct sim *sim, struct list *list, void *item);
-void *take_block_elsewhere(struct sim *sim, size_t lines);
-void give_batch_to_depot(struct sim *sim, size_t lines);
+RARE void *take_block_elsewhere(struct sim *sim, size_t lines);
+RARE void give_batch_to_depot(struct sim *sim, size_t lines);
 void run_out_of_memory(struct sim *sim);
 void free_memory(struct sim *sim);
 
 /* turns.c */
-bool inbox_grow(struct inbox *inbox);
+RARE bool inbox_grow(struct inbox *inbox);
 void take_turn(struct sim *sim, struct node *node);
 
 /* links.c */
 void link_send(struct sim *sim, struct port *port, const tsw_frame *frame);
-void link_send_pfc(struct sim *sim, struct port *port, uint8_t queue, bool pause);
+RARE void link_send_pfc(struct sim *sim, struct port *port, uint8_t queue, bool pause);
 struct flight *new_flight(struct sim *sim, struct port *from, const tsw_frame *frame);
 void schedule_arrival(struct sim *sim, struct port *from, const tsw_frame *frame,
                       uint64_t arrival_ns);
@@ -227,17 +229,17 @@ void schedule_arrival(struct sim *sim, struct port *from, const tsw_frame *frame
 void switch_start(struct node *node);
 void switch_receive(struct sim *sim, struct port *port, const tsw_frame *frame);
 void switch_send_next(struct sim *sim, struct port *port);
-void switch_serve_uncabled(struct sim *sim, struct port *port);
+RARE void switch_serve_uncabled(struct sim *sim, struct port *port);
 void switch_flush(struct node *node);
-void switch_raise(struct node *node, tsw_event event);
+RARE void switch_raise(struct node *node, tsw_event event);
 void switch_wake_generator(struct node *node);
 void deliver_packet_in(struct sim *sim, struct node *node, struct flight *flight);
 
 /* buffer.c */
 bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet);
 void buffer_release(struct node *node, const tsw_packet *packet);
-void pfc_obey(struct sim *sim, struct port *port, uint8_t queue, bool pause);
-bool pfc_receive(struct sim *sim, struct port *port, const tsw_frame *frame);
+RARE void pfc_obey(struct sim *sim, struct port *port, uint8_t queue, bool pause);
+RARE bool pfc_receive(struct sim *sim, struct port *port, const tsw_frame *frame);
 
 /* hosts.c */
 void host_receive(struct sim *sim, struct port *port, struct flight *flight);
@@ -246,15 +248,20 @@ void host_on_timer(struct sim *sim, struct event *event);
 
 /* judge.c */
 void judge_arrival(struct sim *sim, struct port *port, union tag tag, uint32_t length);
-void judge_mark(struct sim *sim, struct port *port, union tag tag);
-void judge_clone(struct sim *sim, struct port *port, union tag tag, const tsw_frame *frame);
+RARE void judge_mark(struct sim *sim, struct port *port, union tag tag);
+RARE void judge_clone(struct sim *sim, struct port *port, union tag tag, const tsw_frame *frame);
 void judge_letter(struct sim *sim, const struct letter *letter);
-struct flow *flow_numbered(struct sim *sim, uint32_t number); /* NULL when memory is short */
+RARE struct flow *flow_numbered(struct sim *sim, uint32_t number); /* NULL with no memory */
 
 /* paths.c */
-void note_departure(struct sim *sim, const struct port *port, union tag tag, uint32_t length);
+RARE void note_departure(struct sim *sim, const struct port *port, union tag tag, uint32_t length);
 
 static inline uint64_t now_ns(const struct sim *sim) { return sim->now_ns; }
+
+static inline void prefetch(const void *start, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += CACHE_LINE)
+        __builtin_prefetch((const char *)start + done);
+}
 
 /* A notice or a report is a clone of a flow's packet, but no part of the flow. */
 static inline uint32_t flow_of(union tag tag) { return tag.from_clone ? 0 : tag.flow; }
@@ -281,6 +288,7 @@ static inline void post(struct sim *sim, struct mailbox *mailbox, struct letter 
         run_out_of_memory(sim);
 }
 
+__attribute__((always_inline))
 static inline void schedule(struct sim *sim, struct node *node, struct event *event,
                             uint64_t time_ns) {
     bool is_in_turn = node == sim->whose_turn && time_ns <= sim->window_end_ns;

@@ -62,7 +62,9 @@ int sim_add_port(struct sim *sim, int node, uint16_t number, uint64_t rate_bps, 
         return -1;
     port->node = sim->nodes.items[node];
     port->node->ports[number] = port;
+    port->node->last_port = MAX(port->node->last_port, number);
     port->number = number;
+    sim->is_large = sim->ports.count >= LARGE_PORTS;
     port->ps_per_byte = 8e12 / (double)rate_bps;
     port->delay_ns = delay_ns;
     sim->window_ns = MIN(sim->window_ns, MAX(delay_ns, 1));

@@ -62,7 +62,7 @@ void switch_wake_generator(struct node *node) {
 
 static void enqueue(void *context, tsw_packet *packet);
 
-static void drop(struct node *node, struct port *port, tsw_packet *packet) {
+RARE static void drop(struct node *node, struct port *port, tsw_packet *packet) {
     port->counters.queue_drops++;
     if (tsw_deflect(node->pipeline, packet)) {
         enqueue(node, packet);
@@ -82,7 +82,7 @@ static uint64_t uncabled_wait_ns(const struct port *port) {
     return port == &port->node->slow ? config->slow_ns : config->uncabled_ns;
 }
 
-static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
+RARE static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
     const struct sim_config *config = &node->sim->config;
     bool is_slow = config->slow_ns && packet->priority == config->slow_queue;
     struct port *port = is_slow ? &node->slow : &node->uncabled;
@@ -96,7 +96,7 @@ static void enqueue_uncabled(struct node *node, tsw_packet *packet) {
     }
 }
 
-static void enqueue(void *context, tsw_packet *packet) {
+PACKET_PATH static void enqueue(void *context, tsw_packet *packet) {
     struct node *node = context;
     struct sim *sim = node->sim;
     struct port *port = cabled_port(node, packet->port);
@@ -134,8 +134,8 @@ static tsw_packet *dequeue(struct sim *sim, struct port *port, int index) {
     port->counters.queued_bytes -= packet->length;
     if (!queue->first)
         port->backlogged &= (uint8_t)~(1 << index);
-    for (int line = 0; line < QUEUED_PACKET_LINES; line++)
-        __builtin_prefetch((char *)queue->first + line * CACHE_LINE);
+    else
+        prefetch(queue->first, QUEUED_PACKET_LINES * CACHE_LINE);
     buffer_release(port->node, packet);
     return packet;
 }
@@ -161,7 +161,7 @@ void deliver_packet_in(struct sim *sim, struct node *node, struct flight *flight
     give_block(sim, &flight->event, sizeof *flight + flight->stored);
 }
 
-static void send_packet_in(struct sim *sim, struct node *node, const tsw_frame *frame) {
+RARE static void send_packet_in(struct sim *sim, struct node *node, const tsw_frame *frame) {
     struct flight *flight = new_flight(sim, &node->cpu, frame);
     if (flight && sim->group)
         post(sim, &sim->group->to_hosts,
@@ -170,7 +170,7 @@ static void send_packet_in(struct sim *sim, struct node *node, const tsw_frame *
         deliver_packet_in(sim, node, flight);
 }
 
-static void transmit(void *context, uint16_t number, const tsw_frame *frame) {
+PACKET_PATH static void transmit(void *context, uint16_t number, const tsw_frame *frame) {
     struct node *node = context;
     struct sim *sim = node->sim;
     struct port *port = cabled_port(node, number);

@@ -72,8 +72,8 @@ static void on_generate(struct sim *sim, struct node *node) {
 }
 
 /* Runs a calendar's events through `until_ns`, or until `stop` is set. */
-static void run_calendar(struct sim *sim, struct calendar *calendar, uint64_t until_ns,
-                         const bool *stop) {
+PACKET_PATH static void run_calendar(struct sim *sim, struct calendar *calendar, uint64_t until_ns,
+                                     const bool *stop) {
     for (struct event *event; !*stop && (event = calendar_take(calendar, until_ns));) {
         sim->now_ns = calendar->now_ns;
         sim->events++;
@@ -129,10 +129,24 @@ static void load_due_events(struct sim *sim, struct inbox *inbox, uint64_t until
     inbox->next_ns = next_ns;
 }
 
+/* Between its turns in a large network, a switch drops out of the processor's cache. */
+static void prefetch_switch(const struct node *node) {
+    enum { FEWEST_EVENTS = 16 };
+    int events = (int)node->inbox.count;
+    if (events < FEWEST_EVENTS)
+        return;
+    tsw_prefetch(node->pipeline, node->inbox.count);
+    for (int number = 0; events >= node->last_port && number <= node->last_port; number++)
+        if (node->ports[number])
+            prefetch(node->ports[number], offsetof(struct port, ingress));
+}
+
 void take_turn(struct sim *sim, struct node *node) {
     if (node->inbox.next_ns > sim->window_end_ns)
         return;
     sim->whose_turn = node;
+    if (sim->is_large)
+        prefetch_switch(node);
     load_due_events(sim, &node->inbox, sim->window_end_ns);
     run_calendar(sim, &sim->turn, sim->window_end_ns, &(bool){false});
     sim->whose_turn = NULL;
