@@ -1,4 +1,4 @@
-"""A NIC of either transport on one of this server's network interfaces."""
+"""A NIC of any transport on one of this server's network interfaces."""
 
 from contextlib import ExitStack
 from ipaddress import IPv4Address
@@ -13,10 +13,11 @@ from treadle_host.driver import SocketDriver
 from treadle_host.interfaces import interfaces_by_mac, udp_sink
 from treadle_host.roce.nic import FIRST_SOURCE_PORT, Completion, Nic, NicCounters
 from treadle_host.roce.settings import NicSettings
+from treadle_host.roce.wan import UDP_PORT_WAN
 
 _SOURCE_PORTS = 0x10000 - FIRST_SOURCE_PORT
 _SWITCHES_IN_A_ROUND_TRIP = 6
-_UDP_PORTS = {"roce": UDP_PORT_ROCE, "spray": UDP_PORT_SPRAY}
+_UDP_PORTS = {"roce": UDP_PORT_ROCE, "spray": UDP_PORT_SPRAY, "wan": UDP_PORT_WAN}
 
 
 class LiveNic:

@@ -1,4 +1,4 @@
-"""A NIC's engine as a Python object. See `c/roce/roce.h` and `c/spray/spray.h`."""
+"""A NIC's engine as a Python object. See `c/roce/roce.h`, `c/spray/spray.h` and `c/wan/wan.h`."""
 
 import errno
 import os
@@ -18,10 +18,12 @@ from treadle_host.driver import C_FOLDER, COMMON_C
 from treadle_host.roce.algorithms import ALGORITHMS, NIC_C, Algorithm
 from treadle_host.roce.settings import NicSettings
 from treadle_host.roce.spray import RCCC
+from treadle_host.roce.wan import PeerStatus
 
 FIRST_SOURCE_PORT = 0xC000
 SYSTEM_HEADERS = {"uthash.h": "uthash-dev", "zlib.h": "zlib1g-dev"}
 """The headers that the NIC's C needs, each with the Debian package that has it."""
+_WAN_HEADERS = {"isa-l/erasure_code.h": "libisal-dev"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Completion:
 
 
 class Role(NamedTuple):
-    """How a RoCE NIC that carries a job's bytes differs. `struct roce_config` has these fields."""
+    """How a NIC that carries a job's bytes differs. `struct roce_config` has these fields, and
+    `struct wan_config` has `partition`, `kept_bytes` and `place`.
+    """
 
     partition: int = 0xFFFF
     receiver_mask: int = 0
@@ -77,6 +81,7 @@ class Role(NamedTuple):
     kept_bytes: int = 0
     tail_probes: bool = False
     fills_interface: bool = False
+    place: int = 0
 
 
 TEST_TRAFFIC = Role()
@@ -107,17 +112,18 @@ class Nic:
             "gateway_mac": FABRIC_MAC,
             "ip": ip,
             "rate_bps": rate_bps,
-            "base_rtt_ns": base_rtt_ns,
             "payload_bytes": settings.payload,
-            "ack_every": settings.packets_an_ack(algorithms),
             "window_bytes": settings.window or 0,
             "retries": settings.retries,
             "live": live,
         }
-        if transport == "spray":
-            config |= _spray_config(settings, algorithm, rate_bps * base_rtt_ns // (8 * 10**9))
+        if transport == "wan":
+            config |= _wan_config(settings, role)
+        elif transport == "spray":
+            config |= _spray_config(settings, algorithm, rate_bps, base_rtt_ns)
         else:
-            config |= _roce_config(settings, algorithm, profile) | role._asdict()
+            config |= _roce_config(settings, algorithm, profile, role, base_rtt_ns)
+            config["ack_every"] = settings.packets_an_ack(algorithms)
         if not (nic := self._function("new")(ffi.new(f"struct {transport}_config *", config))):
             raise MemoryError
         self._nic = ffi.gc(nic, self._function("free"))
@@ -125,7 +131,7 @@ class Nic:
 
     @property
     def engine_address(self) -> int:
-        """The address of its `struct engine`, which is also its `struct roce` or `struct spray`."""
+        """The address of its `struct engine`, which is also that of its own struct."""
         return int(self._ffi.cast("uintptr_t", self._nic))
 
     @property
@@ -148,16 +154,21 @@ class Nic:
         source_port: int = FIRST_SOURCE_PORT,
         round_trip_ns: int | None = None,
         last: bool = True,
-        data: bytes | None = None,
+        data: bytes | bytearray | None = None,
     ) -> None:
         """Queue a message. The queue pair opens if it is new, and closes after a `last` one.
 
         A new one's timeout follows `round_trip_ns`, or else that of the fabric's longest path.
-        Without `data` the message is zeros. Only RoCE takes `data`: keep it until its completion.
+        Without `data` the message is zeros. Spraying takes none: keep it until its completion.
         """
-        c, timeout_ns = self._c, self._settings.timeout_for(round_trip_ns or self._base_rtt_ns)
-        message = self._nic, peer_ip, queue_pair, source_port, timeout_ns, size_bytes, last, now_ns
-        error = self._send(*message) if data is None else c.roce_send_bytes(*message, data)
+        c, time_ns = self._c, round_trip_ns or self._base_rtt_ns
+        if self._settings.transport != "wan":  # that one works out its own timeouts
+            time_ns = self._settings.timeout_for(time_ns)
+        message = self._nic, peer_ip, queue_pair, source_port, time_ns, size_bytes, last, now_ns
+        if data is None:
+            error = self._send(*message)
+        else:
+            error = self._function("send_bytes")(*message, self._ffi.from_buffer("uint8_t[]", data))
         if error:
             problems = {
                 errno.EINVAL: f"numbers go from {c.NIC_FIRST_QUEUE_PAIR} "
@@ -175,13 +186,27 @@ class Nic:
             data = None
             if each.data:
                 data = self._ffi.buffer(each.data, each.size_bytes)[:]
-                self._c.roce_free_data(each.data)
+                self._function("free_data")(each.data)
             found.append(Completion(Outcome(each.outcome), *facts, _counters(each.counters), data))
         return found
 
     def leave(self) -> bool:
-        """Repeat a RoCE NIC's last ACKs before it stops. Call this until it returns True."""
-        return bool(self._c.roce_leave(self._nic))
+        """Repeat a RoCE or WAN NIC's last ACKs before it stops. Call it until it returns True."""
+        return bool(self._function("leave")(self._nic))
+
+    def peer_status(self, peer_ip: int, place: int = 0) -> PeerStatus | None:
+        """Return what a WAN NIC knows of a peer that it has sent to."""
+        status = self._ffi.new("struct wan_peer_status *")
+        if not self._c.wan_peer_status(self._nic, peer_ip, place, status):
+            return None
+        return PeerStatus(*(getattr(status, each.name) for each in fields(PeerStatus)))
+
+    def moved_bytes(self, peer_ip: int, queue_pair: int) -> int:
+        """Return the bytes that a WAN NIC has received and had acknowledged under that number."""
+        status = self._ffi.new("struct nic_status *")
+        self._c.wan_sender_status(self._nic, peer_ip, queue_pair, status)
+        received_bytes = self._c.wan_received_bytes(self._nic, peer_ip, queue_pair)
+        return int(status.counters.acked_bytes + received_bytes)
 
     def limits(self, peer_ip: int, queue_pair: int) -> tuple[float, float] | None:
         """Return an open sender's rate in b/s and window in bytes, as its algorithm set them."""
@@ -191,15 +216,19 @@ class Nic:
         return status.rate_bps, status.window_bytes
 
     def _function(self, name: str) -> Any:
-        """Both engines have the same functions, each with its transport's name in front."""
+        """The engines have the same functions, each with its transport's name in front."""
         return getattr(self._c, f"{self._settings.transport}_{name}")
 
 
-def _roce_config(settings: NicSettings, algorithm: Algorithm, profile: Profile) -> dict[str, Any]:
+def _roce_config(
+    settings: NicSettings, algorithm: Algorithm, profile: Profile, role: Role, base_rtt_ns: int
+) -> dict[str, Any]:
     ffi, c = engine_interface("roce")
     if len(algorithm.parameters) > c.ROCE_MAX_PARAMETERS:
         raise TreadleError(f"{algorithm.name} has over {c.ROCE_MAX_PARAMETERS} parameters")
     return {
+        **{name: value for name, value in role._asdict().items() if name != "place"},
+        "base_rtt_ns": base_rtt_ns,
         "window_follows_rate": settings.window is None,
         "cnp_gap_ns": algorithm.cnp_gap_ns if settings.cnp_gap is None else settings.cnp_gap,
         "depth_bytes": profile.cell_bytes or settings.payload + c.ROCE_DATA_OVERHEAD,
@@ -210,16 +239,34 @@ def _roce_config(settings: NicSettings, algorithm: Algorithm, profile: Profile) 
     }
 
 
-def _spray_config(settings: NicSettings, algorithm: Algorithm, bdp_bytes: int) -> dict[str, Any]:
+def _spray_config(
+    settings: NicSettings, algorithm: Algorithm, rate_bps: int, base_rtt_ns: int
+) -> dict[str, Any]:
     """By default a bandwidth-delay product (BDP) brings at least four ACKs, or grants of credit."""
     _, c = engine_interface("spray")
+    bdp_bytes = rate_bps * base_rtt_ns // (8 * 10**9)
     most_an_ack = max(bdp_bytes // 4 // settings.payload, 1)
     return {
+        "base_rtt_ns": base_rtt_ns,
         "ack_every": settings.ack_every or min(settings.packets_an_ack(), most_an_ack),
         "paths": settings.paths,
         "algorithm": getattr(c, f"SPRAY_{algorithm.name.upper()}"),
         # Whichever algorithm it sends by, a NIC grants credit to a sender that asks for it.
         "parameters": {**RCCC.parameters, **algorithm.parameters},
+    }
+
+
+def _wan_config(settings: NicSettings, role: Role) -> dict[str, Any]:
+    _, c = engine_interface("wan")
+    return {
+        "partition": role.partition,
+        "place": role.place,
+        "kept_bytes": role.kept_bytes,
+        "paths": settings.paths,
+        "recovery": getattr(c, f"WAN_{settings.recovery.upper().replace('-', '_')}"),
+        "group": settings.group,
+        "parity": settings.parity,
+        "resend_after_ns": settings.timeout or 0,
     }
 
 
@@ -232,18 +279,19 @@ def roce_library() -> Path:
 def _library(transport: str) -> Path:
     # TAILQ_LAST and TAILQ_PREV read a link through another struct's type.
     flags = ["-flto", "-fno-semantic-interposition", "-fno-strict-aliasing", "-lm", "-lz"]
+    is_wan = transport == "wan"
     return build_library(
         transport,
         sorted((C_FOLDER / transport).glob("*.c")),
         include_dirs=[COMMON_C, NIC_C],
-        flags=flags,
-        system_headers=SYSTEM_HEADERS,
+        flags=[*flags, "-lisal"] if is_wan else flags,
+        system_headers=SYSTEM_HEADERS | _WAN_HEADERS if is_wan else SYSTEM_HEADERS,
     )
 
 
 @cache
 def engine_interface(transport: str) -> tuple[Any, Any]:
-    """Return cffi's `(ffi, lib)` for the engine of `roce` or `spray`."""
+    """Return cffi's `(ffi, lib)` for the engine of `roce`, `spray` or `wan`."""
     own_header = C_FOLDER / transport / f"{transport}.h"
     return open_library(_library(transport), COMMON_C / "engine.h", NIC_C / "nic.h", own_header)
 

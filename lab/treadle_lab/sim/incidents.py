@@ -34,6 +34,8 @@ class Incident(Faults):
             raise ValueError("`down`, `restart` and a link's other faults each need their own item")
         if self.model_fields_set <= {"at", "until", "link", "one_way"}:
             raise ValueError("say what goes wrong: down, silent, loss, duplication or reordering")
+        if self.burst > 1 and not self.loss:
+            raise ValueError("`burst` is the length of a burst of losses: give `loss` too")
         if (self.down or self.one_way) and not self.link:
             raise ValueError("name the link, as in `link: [leaf1, spine1]`")
         if self.down and self.one_way:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
 
 from treadle_controller.fabric import End, Link
 from treadle_core.documents import Section
@@ -15,6 +17,8 @@ class Faults(Section):
     """What goes wrong on one direction of a link. Each share is a chance for every frame."""
 
     loss: Share = 0
+    burst: Annotated[float, Field(ge=1, le=10**6)] = 1
+    """Above 1, the losses come in bursts of so many frames on average."""
     duplication: Share = 0
     reordering: Share = 0
     reorder_delay: Time = 10_000
@@ -85,7 +89,7 @@ class Wire:
         ffi, lib = library()
         loss = max(faults.loss, self.own_loss)
         values = loss, faults.duplication, faults.reordering, faults.reorder_delay
-        given = ffi.new("struct sim_faults *", (*values, faults.silent))
+        given = ffi.new("struct sim_faults *", (*values, faults.silent, faults.burst))
         lib.sim_set_faults(self._sim, self.index, given)
 
     def tap(self, tap: Tap) -> None:

@@ -34,6 +34,8 @@ void sim_set_pausing(struct sim *sim, int port, bool pause) {
     }
 }
 
+void sim_end_pfc_at(struct sim *sim, int port) { port_at(sim, port)->ends_pfc = true; }
+
 static bool admit_lossless(struct node *node, const tsw_packet *packet, bool is_first_copy) {
     struct port *port = node->ports[packet->arrival_port];
     struct ingress *ingress = &port->ingress[priority_of(packet)];
@@ -63,13 +65,14 @@ static bool is_full(const struct node *node, const struct queue *queue, const ts
             (uint64_t)queue->bytes + packet->length > config->queue_limit_bytes);
 }
 
-bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet) {
+bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet,
+                  bool is_beyond_pfc) {
     struct sim *sim = node->sim;
     bool is_first_copy = sim->is_first_copy;
     sim->is_first_copy = false;
     if (priority_of(packet) != LOSSY)
         return admit_lossless(node, packet, is_first_copy);
-    bool is_lossy_queue = !(sim->config.lossless_queues >> packet->priority & 1);
+    bool is_lossy_queue = is_beyond_pfc || !(sim->config.lossless_queues >> packet->priority & 1);
     if (packet->length > node->free_bytes || (is_lossy_queue && is_full(node, queue, packet)))
         return false;
     node->free_bytes -= packet->length;

@@ -47,6 +47,15 @@ static uint64_t arrival_of_last_frame(const struct port *port) {
     return (port->busy_until_ps + PS_PER_NS - 1) / PS_PER_NS + port->delay_ns;
 }
 
+/* Gilbert's model: bursts of geometric length, which together lose the share `loss`. */
+static bool is_lost(struct port *port) {
+    double loss = port->faults.loss, burst = port->faults.burst;
+    if (burst <= 1 || loss >= 1)
+        return happens(port, loss);
+    return port->is_in_burst =
+               happens(port, port->is_in_burst ? 1 - 1 / burst : loss / (1 - loss) / burst);
+}
+
 /* Returns false if the frame is lost. */
 RARE static bool send_with_faults(struct sim *sim, struct port *port, const tsw_frame *frame,
                                   uint64_t start_ns) {
@@ -56,7 +65,7 @@ RARE static bool send_with_faults(struct sim *sim, struct port *port, const tsw_
     if (port->tapped && !sim->config.observer.on_tap(port->index, frame->data, frame->size,
                                                      frame->size + frame->virtual_size, start_ns))
         return false;
-    if (faults->silent || happens(port, faults->loss))
+    if (faults->silent || is_lost(port))
         return false;
     for (int copies = 1 + happens(port, faults->duplication); copies; copies--) {
         uint64_t held_ns = 0;

@@ -94,6 +94,7 @@ struct port {
     uint16_t generation; /* changes with the carrier, which loses the frames in flight */
     uint8_t backlogged, paused, pausing; /* a bit for each queue */
     bool waking, has_carrier, tapped;
+    bool ends_pfc;
     bool is_plain; /* a carrier, no faults and no tap */
 
     struct event wake;
@@ -110,6 +111,7 @@ struct port {
     uint64_t pause_ends_ns[SIM_QUEUES]; /* by the last pause frame: see pfc_receive */
     struct sim_faults faults;
     uint64_t random_state;
+    bool is_in_burst; /* of losses */
 };
 
 /* A switch's pending events, which wait for its turn: see turns.c. */
@@ -236,7 +238,8 @@ void switch_wake_generator(struct node *node);
 void deliver_packet_in(struct sim *sim, struct node *node, struct flight *flight);
 
 /* buffer.c */
-bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet);
+bool buffer_admit(struct node *node, const struct queue *queue, const tsw_packet *packet,
+                  bool is_beyond_pfc);
 void buffer_release(struct node *node, const tsw_packet *packet);
 RARE void pfc_obey(struct sim *sim, struct port *port, uint8_t queue, bool pause);
 RARE bool pfc_receive(struct sim *sim, struct port *port, const tsw_frame *frame);

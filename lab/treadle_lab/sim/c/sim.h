@@ -66,6 +66,7 @@ struct sim_faults {
     double loss, duplication, reordering; /* the chance for each frame */
     uint64_t reorder_ns;                  /* the most that a reordered frame is held back */
     bool silent;
+    double burst;                         /* the mean number of frames that are lost in a row */
 };
 
 struct sim_counters {
@@ -107,6 +108,8 @@ int sim_add_switch(struct sim *sim, void *pipeline, uint64_t shared_bytes);
 int sim_add_host(struct sim *sim);
 int sim_add_port(struct sim *sim, int node, uint16_t number, uint64_t rate_bps, uint64_t delay_ns,
                  uint32_t headroom_bytes);
+/* Ends PFC at a port: what comes in or goes out by it is dropped where it would cause a pause. */
+void sim_end_pfc_at(struct sim *sim, int port);
 void sim_connect(struct sim *sim, int port, int other_port);
 
 /* Shares the switches' work among up to so many threads, which changes no result. Call it once,

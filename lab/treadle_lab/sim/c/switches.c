@@ -104,13 +104,15 @@ PACKET_PATH static void enqueue(void *context, tsw_packet *packet) {
         enqueue_uncabled(node, packet);
         return;
     }
-    if (!cabled_port(node, packet->arrival_port)) { /* there is no sender to pause */
+    const struct port *from = cabled_port(node, packet->arrival_port);
+    bool is_beyond_pfc = port->ends_pfc || (from && from->ends_pfc);
+    if (!from || is_beyond_pfc) { /* there is no sender to pause */
         union tag tag = {.bits = packet->tag};
         tag.priority = LOSSY;
         packet->tag = tag.bits;
     }
     struct queue *queue = &port->queues[packet->priority];
-    if (!buffer_admit(node, queue, packet)) {
+    if (!buffer_admit(node, queue, packet, is_beyond_pfc)) {
         drop(node, port, packet);
         return;
     }

@@ -91,7 +91,9 @@ class SimulatedNic(NicSettings):
         return self.receive_buffer or max(usual_bytes, _LEAST_DEFAULT_BUFFER_BYTES)
 
     def check(self, fabric: Fabric, *, pfc: bool) -> None:
-        """Refuse a receive buffer that would do nothing, or could not work in this fabric."""
+        """Refuse hardware that would do nothing, or could not work in this fabric."""
+        if self.transport == "wan" and self.has_limits:
+            raise FieldError(("nic",), "`cache`, `pcie` and `threads` are not modelled for wan")
         if not self.receive_buffer:
             return
         place = "nic", "receive_buffer"
