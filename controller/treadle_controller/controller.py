@@ -11,6 +11,7 @@ from treadle_controller.changes.capacity import require_room
 from treadle_controller.changes.proposal import Change, Proposal
 from treadle_controller.changes.waves import Rollout, Targets
 from treadle_controller.fabric import Fabric, Link
+from treadle_controller.fabric.wan import wan_between
 from treadle_controller.health import LinkHealth
 from treadle_controller.jobs import (
     NotFoundError,
@@ -18,6 +19,7 @@ from treadle_controller.jobs import (
     Roster,
     admit,
     check_request,
+    check_sites,
     check_tenant,
     grant,
     jobs_of,
@@ -144,6 +146,7 @@ class Controller:
         if old and request.ticket and old.is_held_by(request.rank, request.ticket):
             return []
         check_tenant(self.state.fabric, old, request)
+        check_sites(self.state.fabric, old, request)
         roster = admit(old, request, self.epoch + 1)
         rosters = {**self.rosters, roster.name: roster}
         if len(roster.seats) < roster.world_size:
@@ -214,9 +217,9 @@ class Controller:
         slowest_bps = min(member.link.rate_bps for member in members)
         hop_ns = fabric.longest_crossing_ns + (switch_ns or self.state.profile.hop_latency_ns)
         round_trip_ns = 4 * fabric.tiers * hop_ns
-        return Membership(
-            job, rank, fabric.layout, members[rank].mac, fabric.mtu, slowest_bps, round_trip_ns
-        )
+        own = members[rank].mac, fabric.mtu, slowest_bps, round_trip_ns
+        wan = wan_between(fabric, members, rank, round_trip_ns)
+        return Membership(job, rank, fabric.layout, *own, wan=wan)
 
     # Telemetry, remedies and deployments.
 

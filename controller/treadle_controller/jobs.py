@@ -163,6 +163,19 @@ def check_tenant(fabric: Fabric, roster: Roster | None, request: RankRequest) ->
         )
 
 
+def check_sites(fabric: Fabric, roster: Roster | None, request: RankRequest) -> None:
+    """Refuse a job in several sites that would wait for replacements, which lack its messages."""
+    if fabric.wan_links and roster and roster.awaits_replacements:
+        sites = sorted(
+            {fabric.site_of(each) for each in (request.endpoint, *_nics(fabric, roster))}
+        )
+        if len(sites) > 1:
+            raise TreadleError(
+                f"with {REPLACEMENT_OPTION}, a job must be in one site, and not in "
+                f"{' and '.join(sites)}"
+            )
+
+
 def _nics(fabric: Fabric, roster: Roster) -> list[Endpoint]:
     return [fabric.endpoints[seat.endpoint] for seat in roster.seats.values()]
 

@@ -80,6 +80,18 @@ class Progress(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Wan:
+    """What lies between the sites of a job that has several, as one rank sees it."""
+
+    sites: tuple[int, ...]
+    """By rank, a number for its site."""
+    rate_bps: int
+    """The capacity out of this rank's site."""
+    round_trip_ns: int
+    """An upper bound, with empty queues."""
+
+
+@dataclass(frozen=True)
 class Membership:
     """All that one rank needs in order to take part in a job."""
 
@@ -91,9 +103,11 @@ class Membership:
     rate_bps: int
     """The rate of the job's slowest host link."""
     round_trip_ns: int
-    """An upper bound on the round trip with empty queues. Initial timeouts derive from it."""
+    """An upper bound on the round trip within a site, with empty queues. Initial timeouts
+    derive from it."""
     departures: tuple[Departure, ...] = ()
     """The ranks that have left permanently, earliest first."""
+    wan: Wan | None = None
 
     @property
     def endpoint_id(self) -> int:

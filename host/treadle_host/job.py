@@ -18,9 +18,11 @@ from treadle_host.aggregation import DEFAULT_TIMEOUT_S, Aggregator, Compression,
 from treadle_host.collectives import Collectives, Usage, Work
 from treadle_host.collectives.communicator import Communicator
 from treadle_host.collectives.shared_nic_multicast import SharedNicMulticaster
+from treadle_host.collectives.sites_multicast import SitesMulticaster
 from treadle_host.experts import Dispatched, Experts
 from treadle_host.launchers import run_identity
 from treadle_host.multicast import Delivery, Message, Multicaster, MulticastSettings, NicMulticaster
+from treadle_host.multicast.engine import why_unavailable
 from treadle_host.placement import Placement
 from treadle_host.session import Session
 from treadle_host.subgroups import Subgroups
@@ -73,10 +75,10 @@ class Job:
         self._cleanup.push(lambda failure, *_: self._close_transports(flush=not failure))
         self.multicaster: Multicaster
         """The multicast transport and its counters. It acknowledges in the background."""
-        if self._nic_multicaster and not self._placement.shares_nics:
+        if self._nic_multicaster and not self._placement.sums_in_stages:
             self.multicaster = self._nic_multicaster
         else:
-            self.multicaster = SharedNicMulticaster(session, multicast, self._open_communicator())
+            self.multicaster = self._multicaster_with_copies(multicast)
             self._cleanup.push(lambda failure, *_: self.multicaster.close(flush=not failure))
         self.experts = Experts(session, self.multicaster, self.waits)
         """The counters of `dispatch` and `combine`, and why the switches last failed to sum."""
@@ -160,7 +162,7 @@ class Job:
     def aggregation(self) -> Aggregator:
         """The job's slots in the switches, and the counters of the engine that uses them."""
         aggregator = Aggregator(self.session)
-        if not self._placement.shares_nics:
+        if not self._placement.sums_in_stages:
             self.session.progress = aggregator.progress
         return aggregator
 
@@ -245,6 +247,12 @@ class Job:
                     self.session, aggregator, self._nic_multicaster, self.waits
                 )
             return self._communicator
+
+    def _multicaster_with_copies(self, settings: MulticastSettings | None) -> Multicaster:
+        is_all_copies = self._placement.shares_nics or why_unavailable(self.session.membership)
+        if is_all_copies or not self._nic_multicaster:
+            return SharedNicMulticaster(self.session, settings, self._open_communicator())
+        return SitesMulticaster(self.session, self._nic_multicaster, self._open_communicator())
 
     def _close_transports(self, *, flush: bool) -> None:
         if communicator := self._communicator:

@@ -19,6 +19,7 @@ from treadle_cli.bench import (
     telemetry,
     tofino,
     training,
+    wan,
 )
 
 app = typer.Typer(
@@ -45,3 +46,4 @@ app.command("switch")(switch.command)
 app.command("telemetry")(telemetry.command)
 app.command("tofino")(tofino.command)
 app.command("training")(training.command)
+app.command("wan")(wan.command)

@@ -1,6 +1,6 @@
 """From a fabric file's contents to the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from treadle_controller.fabric.cabling import Cabling, cabling_of
 from treadle_controller.fabric.endpoints import endpoints_of
@@ -8,7 +8,8 @@ from treadle_controller.fabric.model import Endpoint, Fabric, Port, Switch
 from treadle_controller.fabric.numbering import Numbering, endpoint_name, number
 from treadle_controller.fabric.site_checks import check_site
 from treadle_controller.fabric.spec import FabricSpec
-from treadle_controller.fabric.tiers import Tiers, find_tiers
+from treadle_controller.fabric.tiers import Tiers
+from treadle_controller.fabric.wan import check_sites, sites_of_switches, tiers_by_site
 from treadle_core.documents import FieldError
 from treadle_core.memory import gc_paused
 
@@ -18,10 +19,12 @@ def build_fabric(spec: FabricSpec, old: Numbering | None = None) -> Fabric:
     """Check `spec` and return its model. Switches, ports and endpoints in `old` keep their ids."""
     old = old or Numbering()
     cabling = cabling_of(spec, old.links)
-    tiers = find_tiers(cabling)
+    site_of = sites_of_switches(spec, cabling)
+    tiers = tiers_by_site(cabling, site_of)
     numbering = number(cabling, tiers, spec.room, old)
     endpoints = {each.name: each for each in endpoints_of(spec, cabling, numbering)}
-    switches = {each.name: each for each in _switches(cabling, tiers, numbering, endpoints)}
+    built = _switches(cabling, tiers, numbering, endpoints, site_of)
+    switches = {each.name: each for each in built}
     _check_port_maps(spec, switches)
     routers = {name: endpoints.pop(name) for name in cabling.routers}
     layout, links = numbering.layout, numbering.links
@@ -29,6 +32,7 @@ def build_fabric(spec: FabricSpec, old: Numbering | None = None) -> Fabric:
         spec, layout, switches, endpoints, routers, links, tiers.irregularity, cabling.losses
     )
     check_site(fabric)
+    check_sites(fabric)
     _check_plain_switches(fabric)
     return fabric
 
@@ -53,7 +57,11 @@ def _check_plain_switches(fabric: Fabric) -> None:
 
 
 def _switches(
-    cabling: Cabling, tiers: Tiers, numbering: Numbering, endpoints: dict[str, Endpoint]
+    cabling: Cabling,
+    tiers: Tiers,
+    numbering: Numbering,
+    endpoints: dict[str, Endpoint],
+    site_of: Mapping[str, str],
 ) -> Iterator[Switch]:
     ports: dict[str, list[Port]] = {name: [] for name in cabling.switches}
     for link in cabling.links:
@@ -64,9 +72,11 @@ def _switches(
         ports[b.node].append(Port(b.port, link, a, endpoint))
     for name, own in ports.items():
         own.sort()
-        tier = tiers.tier[name]
-        uplinks = [port for port in own if tiers.tier.get(port.peer.node, 0) > tier]
-        downlinks = [port for port in own if tiers.tier.get(port.peer.node, 0) < tier]
+        tier, site = tiers.tier[name], site_of[name]
+        far = [port for port in own if site_of.get(port.peer.node, site) != site] if site else []
+        near = [port for port in own if port not in far] if far else own
+        uplinks = [port for port in near if tiers.tier.get(port.peer.node, 0) > tier]
+        downlinks = [port for port in near if tiers.tier.get(port.peer.node, 0) < tier]
         yield Switch(
             name,
             numbering.node_ids[name],
@@ -78,4 +88,6 @@ def _switches(
             downlinks=tuple(downlinks),
             parents=tuple([port.peer.node for port in uplinks]),
             children=tuple([port.peer.node for port in downlinks]),
+            site=site,
+            wan_ports=tuple(far),
         )

@@ -65,7 +65,7 @@ def bandwidth_delay_bytes(fabric: Fabric) -> int:
         return fabric.switches[node].tier if node in fabric.switches else 0
 
     slowest_ns: dict[frozenset[int], float] = {}  # for a packet and its ACK, by the tiers joined
-    for link in fabric.links:
+    for link in fabric.local_links:
         tiers = frozenset((tier_of(link.a.node), tier_of(link.b.node)))
         both_ways_ns = 2 * link.delay_ns + 8e9 * fabric.mtu / link.rate_bps
         slowest_ns[tiers] = max(slowest_ns.get(tiers, 0), both_ways_ns)

@@ -109,6 +109,9 @@ class Switch:
     """The node at the end of each uplink, as `children` has for each downlink. A search reads these
     far faster than the ports, which lie all over a large fabric's memory."""
     children: tuple[str, ...]
+    site: str = ""
+    wan_ports: tuple[Port, ...] = ()
+    """To other sites. They are neither uplinks nor downlinks."""
 
     @property
     def has_hosts(self) -> bool:
@@ -124,6 +127,11 @@ class Switch:
     def fabric_ports(self) -> tuple[Port, ...]:
         """The ports that lead to other switches."""
         return tuple(port for port in self.ports if not port.endpoint)
+
+    @cached_property
+    def local_ports(self) -> tuple[Port, ...]:
+        """The ports that lead to other switches of its site."""
+        return tuple(port for port in self.fabric_ports if port not in self.wan_ports)
 
     @cached_property
     def port_at(self) -> Mapping[int, Port]:
@@ -142,8 +150,8 @@ class Fabric:
     """The hosts' NICs."""
     routers: Mapping[str, Endpoint]
     links: tuple[Link, ...]
-    irregularity: str | None
-    """Why this is no Clos fabric of up to three tiers, or None if it is one. In a Clos fabric,
+    site_irregularity: str | None
+    """Why some site is no Clos fabric of up to three tiers, or None if all are. In a Clos fabric,
     every switch of the top tier has a path down to every leaf. Two leaves back to back count."""
     losses: Mapping[Link, float]
     """The share of frames that a link loses in a lab or a simulation, for those that lose any."""
@@ -161,9 +169,25 @@ class Fabric:
         return max(switch.tier for switch in self.switches.values())
 
     @cached_property
+    def wan_links(self) -> frozenset[Link]:
+        """The links between sites."""
+        return frozenset(port.link for each in self.switches.values() for port in each.wan_ports)
+
+    @cached_property
+    def local_links(self) -> tuple[Link, ...]:
+        """The links within sites."""
+        far = self.wan_links
+        return tuple(link for link in self.links if link not in far) if far else self.links
+
+    @property
+    def irregularity(self) -> str | None:
+        """Why the whole is no Clos fabric, or None if it is one."""
+        return self.site_irregularity or ("it has several sites" if self.wan_links else None)
+
+    @cached_property
     def longest_crossing_ns(self) -> int:
-        """The most that any link takes to carry a packet of the hosts' MTU."""
-        return max(link.delay_ns + 8 * 10**9 * self.mtu // link.rate_bps for link in self.links)
+        """The most that any link within a site takes to carry a packet of the hosts' MTU."""
+        return max(k.delay_ns + 8 * 10**9 * self.mtu // k.rate_bps for k in self.local_links)
 
     @cached_property
     def clos(self) -> tuple[tuple[Switch, ...], ...] | None:
@@ -235,6 +259,10 @@ class Fabric:
     def switch_by_id(self) -> Mapping[int, Switch]:
         """The switches by node id."""
         return {switch.id: switch for switch in self.switches.values()}
+
+    def site_of(self, endpoint: Endpoint) -> str:
+        """Return the site of an endpoint's leaf."""
+        return self.switches[endpoint.switch].site
 
     def mtu_of(self, link: Link) -> int:
         """Return a link's MTU. Between switches it has room for the largest INT stack."""

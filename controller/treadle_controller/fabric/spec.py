@@ -156,6 +156,10 @@ class FabricSpec(Section):
         default_factory=dict
     )
     links: Annotated[tuple[LinkSpec, ...], BeforeValidator(_not_too_many)] = ()
+    sites: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    """Each site's switches. A link between two sites is a WAN link."""
     routes: tuple[RouteSpec, ...] = ()
     shared: dict[Name, SharedSpec] = Field(default_factory=dict)
     acl: Annotated[tuple[AclRule, ...], Field(max_length=MAX_ACL_RULES)] = ()

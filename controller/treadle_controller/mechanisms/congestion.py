@@ -27,6 +27,7 @@ HPCC_WATCH = Watch(
 """The watchlist rule for a NIC whose algorithm needs INT."""
 
 MAX_DEPTH = 2**19 - 1
+_DATA_QUEUES = Queue.CONGESTING, Queue.DATA, Queue.DETOUR
 _TYPICAL_PACKET_BYTES = 1100
 _FULL_DEPTH_BPS, _FULL_DEPTH_BUFFER_BYTES = 100 * 10**9, 32_000_000
 
@@ -150,7 +151,7 @@ def _plan(fabric: Fabric, profile: Profile) -> Planned:
     for name, switch in fabric.switches.items():
         ports = tuple((p.number, p.link.rate_bps, p.endpoint is None) for p in switch.ports)
         units = fabric.units(name, profile)
-        if (kind := (ports, units.cell_bytes)) not in shared:
+        if (kind := (ports, switch.wan_ports, units.cell_bytes)) not in shared:
             shared[kind] = tuple(_Planner(fabric, units, host_bps).intent(switch))
         planned.append((name, shared[kind]))
     return planned
@@ -171,10 +172,13 @@ class _Planner:
         curves, ports = self._curves(), switch.ports
         if curves and (spraying := self.fabric.spec.spraying):
             # Spraying NICs steer by marks, and its queues are too short for the other curves.
-            every_case = product((Queue.CONGESTING, Queue.DATA, Queue.DETOUR), Trend)
+            every_case = product(_DATA_QUEUES, Trend)
             curves = dict.fromkeys(every_case, marking_curve(self.fabric, self.profile))
             ports = ports if spraying.last_hop_marks else switch.fabric_ports
-        marked = product(ports, curves.items())
+        marked = [*product((p for p in ports if p not in switch.wan_ports), curves.items())]
+        if curves:
+            plain = [((queue, Trend.NONE), settings.ecn) for queue in _DATA_QUEUES]
+            marked += product(switch.wan_ports, plain)
         yield Marking(tuple((p.number, *when, self._curve(p, red)) for p, (when, red) in marked))
 
     def _curves(self) -> dict[tuple[Queue, Trend], Red]:
@@ -213,10 +217,11 @@ class _Planner:
         return Curve(low, high, slope, spaced, self._ticks(curve.gap or 0))
 
     def _isolation(self, switch: Switch) -> Isolation:
+        # A WAN port is overloaded for whole round trips, in which isolated flows would starve.
+        ports = [port for port in switch.ports if port not in switch.wan_ports]
         # A faster port drains a longer queue in the same time.
         scales = {
-            port.number: max(1, round(math.sqrt(port.link.rate_bps / self.host_bps)))
-            for port in switch.ports
+            p.number: max(1, round(math.sqrt(p.link.rate_bps / self.host_bps))) for p in ports
         }
         distinct = list(dict.fromkeys(scales.values()))
         bars = self.fabric.spec.congestion.isolation.bars
@@ -224,7 +229,7 @@ class _Planner:
             tuple(tuple((self._depth(b.depth * k), b.recent) for b in bars) for k in distinct),
             tuple(
                 (port.number, self._watch(port, scale, distinct.index(scale)))
-                for port, scale in zip(switch.ports, scales.values(), strict=True)
+                for port, scale in zip(ports, scales.values(), strict=True)
             ),
             self._ingress(),
         )

@@ -121,8 +121,7 @@ class Multicast(Mechanism):
         if state.fabric.plain_switches and (obstacle := hubs.obstacle(state.fabric, job.members)):
             return {"unavailable": obstacle}
         slots = _slots_for_jobs(state)
-        per_leaf = state.fabric.tiers == 1 and len(state.fabric.switches) > 1
-        shape: dict[str, int] = {"per_leaf": per_leaf}
+        shape: dict[str, int] = {"per_leaf": _has_leaves_back_to_back(state.fabric)}
         if Feature.BITSTRINGS not in profile.features:
             shape["no_bitstrings"] = True
         if profile.multicast_list < wire.MULTICAST_MAX_LIST:
@@ -205,10 +204,15 @@ def _children_in_job(fabric: Fabric, members: tuple[int, ...]) -> Mapping[_Scope
     return children
 
 
+@lru_cache(maxsize=2)
+def _has_leaves_back_to_back(fabric: Fabric) -> bool:
+    return any(not leaf.uplinks and leaf.local_ports for leaf in fabric.leaves)
+
+
 @lru_cache(maxsize=4)
 def _obstacle(fabric: Fabric, children: int) -> str | None:
-    if not fabric.clos:
-        return f"it needs a Clos fabric, and {fabric.irregularity}"
+    if fabric.site_irregularity:
+        return f"it needs a Clos fabric, and {fabric.site_irregularity}"
     for endpoint in fabric.endpoints.values():
         if endpoint.id > MAX_MULTICAST_ID:
             return f"{endpoint.name} has the id {endpoint.id:,}, and ids end at 65,535"
@@ -236,7 +240,7 @@ def _places(fabric: Fabric, drained: frozenset[str]) -> Mapping[str, Place]:
     places = {}
     for name, switch in fabric.switches.items():
         children = tuple((_child(fabric, switch, port), port.number) for port in switch.downlinks)
-        ports_up = switch.uplinks or (switch.fabric_ports if switch.tier == 1 else ())
+        ports_up = switch.uplinks or (switch.local_ports if switch.tier == 1 else ())
         ports_up = tuple(port for port in ports_up if port.peer.node not in avoided) or ports_up
         uplinks = sorted(
             (plane[port.peer.node], fabric.switches[port.peer.node].id, port.number)

@@ -170,8 +170,8 @@ def pause_priorities(fabric: Fabric, port: Port) -> tuple[int | None, ...]:
 
 
 def _groups(fabric: Fabric, port: Port) -> tuple[tuple[Queue, ...], ...]:
-    """A host has one priority for all of its data. A fabric for spraying has no PFC."""
-    if fabric.spec.spraying:
+    """A host has one priority for all of its data. A WAN link has no PFC, nor has spraying."""
+    if fabric.spec.spraying or port.link in fabric.wan_links:
         return ()
     return (LOSSLESS,) if port.endpoint else tuple((queue,) for queue in LOSSLESS)
 

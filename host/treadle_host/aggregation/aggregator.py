@@ -134,8 +134,10 @@ class Aggregator:
 
         With `copy=False`, the caller must leave `array` as it is until `wait` returns.
         """
-        if self._placement.shares_nics:
-            raise TreadleError("this job's ranks share NICs: use job.start.all_reduce")
+        if self._placement.sums_in_stages:
+            raise TreadleError(
+                "this job's ranks share NICs or span sites: use job.start.all_reduce"
+            )
         world_size = len(self._session.membership.job.members)
         request = Request(array, op, compression, timeout, world_size, copy=copy)
         self.warn_of_fallback()
@@ -214,7 +216,7 @@ class Aggregator:
 
     def _on_membership(self, membership: Membership) -> None:
         job, grant = membership.job, grant_of(membership)
-        addresses = self._ffi.new("uint32_t[]", grant.addresses)
+        addresses = self._ffi.new("uint32_t[]", self._placement.in_site(grant.addresses))
         setup = {**engine_setup(membership, self._placement), "addresses": addresses}
         if grant.jumbo_slots:
             setup |= {"jumbo": True, "slots": grant.jumbo_slots}
@@ -263,7 +265,7 @@ class Aggregator:
 
     def _timeout_error(self, request: Request) -> TreadleError:
         assert self._membership
-        addresses = grant_of(self._membership).addresses
+        addresses = self._placement.in_site(grant_of(self._membership).addresses)
         missing = {
             rank: IPv4Address(address)
             for nic, address in enumerate(addresses)
@@ -281,7 +283,7 @@ class Aggregator:
 
 def engine_setup(membership: Membership, placement: Placement) -> dict[str, int]:
     """Return the fields of a `struct aggregation_setup`, but for its addresses."""
-    grant = grant_of(membership)
+    grant, nics = grant_of(membership), len(placement.leaders)
     return {
         "mac": membership.mac,
         "rate_bps": membership.rate_bps,
@@ -289,9 +291,9 @@ def engine_setup(membership: Membership, placement: Placement) -> dict[str, int]
         "job": membership.job.id,
         "epoch": membership.job.epoch,
         "rank": placement.nic_of(membership.rank),
-        "world_size": len(placement.leaders),
+        "world_size": nics,
         "lanes": grant.lanes,
-        "slots": grant.slots,
+        "slots": grant.slots // nics * nics if grant.fallback else grant.slots,
         "stripes": grant.stripes,
     }
 

@@ -4,11 +4,12 @@ For a sum, that is the whole collective. Any other sums nothing, and so learns i
 that all ranks are there and want the same, whichever path each would have taken. No data moves
 before that, so a mismatch leaves nothing behind.
 
-Ranks that share a NIC hand their calls and values to its leader, which adds them up first.
+Ranks that share a NIC hand their calls and values to its leader, which adds them up first. In a job
+of several sites, each site does all that by itself, and the sites then compare and add.
 """
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,9 +19,11 @@ from treadle_host.aggregation.calls import Call, LabelRange
 from treadle_host.aggregation.errors import label_mismatch_error
 from treadle_host.aggregation.request import Request
 from treadle_host.aggregation.stopwatch import Stopwatch
+from treadle_host.collectives.across_sites import TransfersAcrossSites
 from treadle_host.collectives.arrays import Array, pack, pack_object, unpack
 from treadle_host.collectives.mail import Channel, Mail
-from treadle_host.collectives.reductions import Summands
+from treadle_host.collectives.reductions import Summands, add_in_order
+from treadle_host.collectives.report import Path
 from treadle_host.collectives.runner import Steps
 from treadle_host.loop import Loop
 from treadle_host.placement import Placement
@@ -38,7 +41,7 @@ class Agreement:
         self._placement, self._loop, self._mail = placement, loop, mail
         self._aggregator = aggregator
         self.stopwatch = Stopwatch()
-        """Times the step where NICs are shared. Elsewhere the aggregator's own does."""
+        """Times the step where it has stages. Elsewhere the aggregator's own does."""
 
     def sum(
         self, call: Call, summands: Summands, compression: Compression | None, timeout_s: float
@@ -46,18 +49,31 @@ class Agreement:
         """Return the result for all ranks, or raise MismatchError if their calls differ."""
         self.stopwatch.start(self._loop.now_ns())
         try:
-            if not self._placement.shares_nics:
-                labels = LabelRange.of([call.labels])
-                total = yield from self._between_nics(labels, summands, compression, timeout_s)
-            elif self._placement.is_leader:
-                total = yield from self._lead(call, summands, compression, timeout_s)
-            else:
-                total = yield from self._follow(call, summands)
+            total = yield from self._sum(call, summands, compression, timeout_s)
         except MismatchError as error:
             raise error.as_seen_by(call) from None
         finally:
             self.stopwatch.stop(self._loop.now_ns(), summands.values.nbytes)
+        if summands.op == "mean" and self._placement.sums_in_stages:
+            total = add_in_order([total], self._placement.world_size / self._mean_scale)
         return summands.finish(total)
+
+    @property
+    def _mean_scale(self) -> int:
+        """A mean's stages add values divided by this power of two, which is exact, and cannot
+        overflow. The engine would divide by the number of NICs.
+        """
+        return 1 << (self._placement.world_size - 1).bit_length()
+
+    def _sum(
+        self, call: Call, summands: Summands, compression: Compression | None, timeout_s: float
+    ) -> Steps[Array]:
+        if not self._placement.sums_in_stages:
+            labels = LabelRange.of([call.labels])
+            return self._between_nics(labels, summands, compression, timeout_s)
+        if self._placement.is_leader:
+            return self._lead(call, summands, compression, timeout_s)
+        return self._follow(call, summands)
 
     def _between_nics(
         self,
@@ -97,15 +113,9 @@ class Agreement:
         return total
 
     def _add(self, arrays: Sequence[Array], op: str) -> Summands:
-        """Add in the order of the ranks, so that the result is the same in every run."""
-        dtype = arrays[0].dtype
-        total = arrays[0].astype(np.float64 if dtype.kind == "f" else dtype)
-        with np.errstate(all="ignore"):
-            for each in arrays[1:]:
-                total += each
-            if op == "mean":  # the engine would divide by the number of NICs
-                total /= self._placement.world_size
-            return Summands(total.astype(dtype, copy=False))
+        if op == "mean":
+            return Summands(add_in_order(arrays, self._mean_scale))
+        return Summands(add_in_order(arrays) if len(arrays) > 1 else arrays[0])
 
     def _answer(self, error: TreadleError | None, total: Array) -> None:
         if self._placement.followers:
@@ -121,3 +131,31 @@ class Agreement:
         if error := pickle.loads(pickled_error.data):
             raise error
         return total
+
+
+class AgreementAcrossSites(Agreement):
+    """The same, in a job of several sites. `path_to_all` says how a site's gateway reaches it."""
+
+    def __init__(
+        self,
+        placement: Placement,
+        loop: Loop,
+        mail: Mail,
+        aggregator: Aggregator | None,
+        transfers: TransfersAcrossSites,
+        path_to_all: Callable[[], Path],
+    ) -> None:
+        super().__init__(placement, loop, mail, aggregator)
+        self._transfers, self._path_to_all = transfers, path_to_all
+
+    def _sum(
+        self, call: Call, summands: Summands, compression: Compression | None, timeout_s: float
+    ) -> Steps[Array]:
+        path = self._path_to_all()
+        call = call._replace(details=(call.details, path))  # a deployment may be changing it
+        ours: Array | MismatchError
+        try:
+            ours = yield from super()._sum(call, summands, compression, timeout_s)
+        except MismatchError as error:
+            ours, path = error, "unicast"  # the paths may be what differs
+        return (yield from self._transfers.add_sites(call, ours, path))

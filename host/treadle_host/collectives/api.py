@@ -292,7 +292,7 @@ class Collectives:
         check_reduction(array.dtype, call.op)
         check_size(array)
         flat = array.flatten() if copy else array.ravel()
-        in_stages = self._communicator.placement.shares_nics
+        in_stages = self._communicator.placement.sums_in_stages
         summands = as_summands(flat, call.op, self._world_size, in_stages=in_stages)
         if compression:
             if not summands or call.op not in ("sum", "mean"):

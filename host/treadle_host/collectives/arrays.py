@@ -8,6 +8,7 @@ import ast
 import math
 import pickle
 import struct
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -64,6 +65,16 @@ def unpack_one(message: bytearray) -> Array:
     """Return the only array of a message."""
     (array,) = unpack(message)
     return array
+
+
+def bundle(messages: Sequence[bytearray]) -> bytearray:
+    """Return one message that holds several."""
+    return pack(*(np.frombuffer(each, np.uint8) for each in messages))
+
+
+def unbundle(whole: bytearray) -> list[bytearray]:
+    """Return a copy of each message in a bundle."""
+    return [bytearray(each.data) for each in unpack(whole)]
 
 
 def pack_object(value: object) -> bytearray:

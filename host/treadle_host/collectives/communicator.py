@@ -13,7 +13,8 @@ from treadle_host.aggregation import DEFAULT_TIMEOUT_S, Aggregator, Compression,
 from treadle_host.aggregation.aggregator import grant_of
 from treadle_host.aggregation.calls import Call
 from treadle_host.aggregation.errors import StillRunningError
-from treadle_host.collectives.agreement import NOTHING, Agreement
+from treadle_host.collectives.across_sites import TransfersAcrossSites
+from treadle_host.collectives.agreement import NOTHING, Agreement, AgreementAcrossSites
 from treadle_host.collectives.arrays import Array
 from treadle_host.collectives.mail import OPENINGS, Channel, Mail
 from treadle_host.collectives.point_to_point import PointToPoint, Received, sends_to
@@ -52,8 +53,16 @@ class Communicator:
         """What ended a collective midway. The ranks are then out of step, and none can follow."""
         self.loop = session.open_loop()
         self.mail = Mail(session, self.loop, self.placement, waits)
-        self.transfers = Transfers(self.placement, self.mail, multicaster)
-        self._agreement = Agreement(self.placement, self.loop, self.mail, aggregator)
+        self.transfers: Transfers
+        parts = self.placement, self.loop, self.mail, aggregator
+        if self.placement.spans_sites:
+            self.transfers = TransfersAcrossSites(self.placement, self.mail, multicaster)
+            self._agreement: Agreement = AgreementAcrossSites(
+                *parts, self.transfers, self._path_to_all
+            )
+        else:
+            self.transfers = Transfers(self.placement, self.mail, multicaster)
+            self._agreement = Agreement(*parts)
         self._point_to_point = PointToPoint(
             self.placement, self.loop, self.mail, Channel.POINT_TO_POINT, Channel.CREDITS
         )
@@ -61,7 +70,7 @@ class Communicator:
         if aggregator and multicaster:
             aggregator.listen(self._wake_for_collectives)
             multicaster.listen(self._wake_for_collectives)
-        if self.placement.shares_nics:
+        if self.placement.sums_in_stages:
             session.progress = lambda: self._agreement.stopwatch.read(self.loop.now_ns())
 
     def sum(
@@ -95,8 +104,7 @@ class Communicator:
     ) -> Work[_Result]:
         """Start a collective that gives all ranks the same data: by multicast, if there is one."""
         self.mail.check_allowed()
-        can_multicast = not why_unavailable(self._session.membership)
-        path = self._between_nics("multicast" if can_multicast else "unicast")
+        path = self._path_to_all()
         call = call._replace(details=(call.details, path))  # a deployment may be changing it
         steps = self._agree_and_move(call, path, steps_for(path), None, timeout_s)
         return self._start(call, path, steps, finish, timeout_s, size_bytes)
@@ -120,7 +128,7 @@ class Communicator:
         """Start a `send`."""
 
         def finish(_: None) -> None:
-            self.report.add("send", self.path_to(rank), size_bytes)
+            self.count_message("send", rank, size_bytes)
 
         self.mail.check_allowed()
         steps = self._point_to_point.send(message, rank)
@@ -132,7 +140,7 @@ class Communicator:
         """Start a `recv`."""
 
         def finish(received: Received) -> Received:
-            self.report.add("recv", self.path_to(received.source), received.array.nbytes)
+            self.count_message("recv", received.source, received.array.nbytes)
             return received
 
         self.mail.check_allowed()
@@ -140,9 +148,10 @@ class Communicator:
         needs = partial(self._point_to_point.needs_of_recv, source, tag, self._waits)
         return self._start_message("recv", steps, finish, timeout_s, needs)
 
-    def path_to(self, rank: int) -> Path:
-        """Return the path of a message to one rank."""
-        return "local" if rank in self.placement.neighbours else "unicast"
+    def count_message(self, call: str, rank: int, size_bytes: int) -> None:
+        """Add a message to or from one rank to the report."""
+        path: Path = "local" if rank in self.placement.neighbours else "unicast"
+        self.report.add(call, path, size_bytes, is_far=self.placement.is_far(rank))
 
     def close(self, *, flush: bool) -> None:
         """Fail the calls that have not ended. With `flush`, first let the sends finish."""
@@ -191,7 +200,7 @@ class Communicator:
         size_bytes: int,
     ) -> Work[_Result]:
         def count_and_finish(moved: _Moved) -> _Result:
-            self.report.add(call.collective, path, size_bytes)
+            self.report.add(call.collective, path, size_bytes, is_far=self.placement.spans_sites)
             return finish(moved)
 
         steps = self._in_step(call, steps)
@@ -222,7 +231,11 @@ class Communicator:
             self.loop.wake()
 
     def _between_nics(self, path: Path) -> Path:
-        return path if len(self.placement.leaders) > 1 else "local"
+        return path if len(self.placement.leaders) > 1 or self.placement.spans_sites else "local"
+
+    def _path_to_all(self) -> Path:
+        can_multicast = not why_unavailable(self._session.membership)
+        return self._between_nics("multicast" if can_multicast else "unicast")
 
     def _path_of_sums(self) -> Path:
         on_hosts = grant_of(self._session.membership).fallback

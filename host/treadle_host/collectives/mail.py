@@ -1,4 +1,4 @@
-"""Messages to any rank of a job: over a local link if it shares this rank's NIC, or else RoCE."""
+"""Messages to any rank of a job: by a local link on one NIC, RoCE in one site, or else the WAN."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
@@ -12,6 +12,7 @@ from treadle_host.collectives.runner import Steps
 from treadle_host.loop import Loop
 from treadle_host.placement import Placement
 from treadle_host.roce.links import RoceLinks
+from treadle_host.roce.wan_links import WanLinks
 from treadle_host.session import Session
 from treadle_host.waits import Waits
 
@@ -49,6 +50,7 @@ class Mail:
         self._messages_moved: Counter[tuple[int, int]] = Counter()
         self._to_self: deque[tuple[Channel, bytearray, Sent]] = deque()
         self._remote: RoceLinks | None = None
+        self._wan: WanLinks | None = None
         if len(placement.neighbours) > 1:
             self._local = session.open_local_links(self._on_local_message)
 
@@ -61,15 +63,17 @@ class Mail:
             )
 
     def open(self) -> None:
-        """Start the RoCE engine, if the job needs one. A job that only sums never does."""
+        """Start the engines that the job needs. One that only sums, in one site, never does."""
         self._waits.count(OPENINGS)
         if not self._remote and self._placement.other_leaders:
             self._remote = RoceLinks(self._session, self._on_message, self._loop.wake)
+        if not self._wan and self._placement.spans_sites:
+            self._wan = WanLinks(self._session, self._on_message, self._loop.wake)
 
     def close(self) -> None:
         """Make sure that the other ranks learn what has arrived here."""
-        if self._remote:
-            self._remote.close()
+        for links in self._engines:
+            links.close()
 
     def poll(self) -> None:
         """Bring in what has come. Messages appear only between the rounds of the calls' steps."""
@@ -77,8 +81,8 @@ class Mail:
             channel, message, sent = self._to_self.popleft()
             self._on_message(sent.rank, channel, message)
             self._on_confirmed(channel, sent)
-        if self._remote:
-            self._remote.poll()
+        for links in self._engines:
+            links.poll()
 
     def send(self, rank: int, channel: Channel, message: bytearray) -> Sent:
         """Start sending. Leave `message` as it is until it is confirmed."""
@@ -90,8 +94,9 @@ class Mail:
         elif rank in self._placement.neighbours:
             self._local.send(rank, channel, message, partial(self._on_confirmed, channel, sent))
         else:
-            assert self._remote
-            self._remote.send(rank, channel, message, partial(self._on_confirmed, channel, sent))
+            links = self._wan if self._placement.is_far(rank) else self._remote
+            assert links
+            links.send(rank, channel, message, partial(self._on_confirmed, channel, sent))
         return sent
 
     def take_all(self, channel: Channel) -> list[tuple[int, bytearray]]:
@@ -122,8 +127,18 @@ class Mail:
     def progress(self, ranks: Collection[int], *channels: Channel) -> int:
         """Return a number that grows while anything moves to or from these ranks."""
         keys = [(rank, channel) for rank in ranks for channel in channels]
-        chunks = sum(self._remote.chunks_moved[key] for key in keys) if self._remote else 0
-        return chunks + sum(self._messages_moved[key] for key in keys)
+        moved = sum(self._messages_moved[key] for key in keys)
+        # That a rank's engine takes this one's heartbeats says nothing of its program.
+        for rank, channel in (key for key in keys if key[1] != Channel.HEARTBEATS):
+            if self._wan and self._placement.is_far(rank):
+                moved += self._wan.moved_bytes(rank, channel)
+            elif self._remote:
+                moved += self._remote.chunks_moved[rank, channel]
+        return moved
+
+    @property
+    def _engines(self) -> list[RoceLinks | WanLinks]:
+        return [each for each in (self._remote, self._wan) if each]
 
     def _on_message(self, source: int, channel: int, message: bytearray) -> None:
         self._messages_moved[source, channel] += 1

@@ -1,6 +1,6 @@
 """How each type and op is reduced: as a sum that the switches can take, or else on the hosts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -55,7 +55,7 @@ def check_reduction(dtype: np.dtype[Any], op: Op) -> None:
 def as_summands(flat: Array, op: Op, ranks: int, *, in_stages: bool) -> Summands | None:
     """Return a reduction among so many ranks as a sum, or None if it is no such thing.
 
-    `in_stages` means that some ranks' values are added up before they reach the engine.
+    `in_stages` means that the hosts add some values too, before or after the engine does.
     """
     name = type_name(flat.dtype)
     if name == "bool":
@@ -71,6 +71,18 @@ def as_summands(flat: Array, op: Op, ranks: int, *, in_stages: bool) -> Summands
     if name == "uint32" and op == "sum":
         return Summands(flat.view(np.int32), op, lambda total: total.view(flat.dtype))
     return _add_limbs(flat, op, ranks)
+
+
+def add_in_order(arrays: Sequence[Array], divisor: float = 1) -> Array:
+    """Return the sum of summands, the same in every run. Floats are rounded only at the end."""
+    dtype = arrays[0].dtype
+    total = arrays[0].astype(np.float64 if dtype.kind == "f" else dtype)
+    with np.errstate(all="ignore"):
+        for each in arrays[1:]:
+            total += each
+        if divisor != 1:
+            total /= divisor
+        return total.astype(dtype, copy=False)
 
 
 def combine(ours: Array, theirs: Array, op: Op) -> Array:

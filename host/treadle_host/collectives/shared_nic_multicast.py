@@ -90,7 +90,7 @@ class SharedNicMulticaster(Multicaster):
 
     def _send_copy(self, message: bytearray, rank: int, size_bytes: int) -> Work[None]:
         def finish(_: None) -> None:
-            self._communicator.report.add(_CALL, self._communicator.path_to(rank), size_bytes)
+            self._communicator.count_message(_CALL, rank, size_bytes)
 
         steps, progress = self._messages.send(message, rank), self._messages.progress
         task = Task(_CALL, steps, self._patience_s, progress, finish, fails_at_any_death=False)

@@ -1,7 +1,8 @@
 """The steps that move a collective's data, once the ranks have agreed on it.
 
 What many ranks get alike crosses each NIC's link once: the leaders exchange it, and pass it to
-their followers. What only one rank gets goes straight to that rank.
+their followers. What only one rank gets goes straight to that rank. The steps for all ranks alike
+cover one site, and `across_sites.py` adds the others.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from treadle_host.aggregation import Op
 from treadle_host.collectives import schedules
-from treadle_host.collectives.arrays import Array, pack, unpack
+from treadle_host.collectives.arrays import Array, bundle, unbundle
 from treadle_host.collectives.mail import Channel, Mail
 from treadle_host.collectives.reductions import combine
 from treadle_host.collectives.report import Path
@@ -80,7 +81,7 @@ class Transfers:
         if root in placement.followers:
             message = yield from self._receive(root)
         source = placement.leader_of(root)
-        if path != "multicast":
+        if path != "multicast" or not placement.other_leaders:
             message = yield from self._relay(message, source, size_bytes)
         elif placement.rank == source:
             yield from self._multicast(message, [])
@@ -95,18 +96,18 @@ class Transfers:
         if not placement.shares_nics:
             return (yield from self._between_leaders(message, size_bytes, path))
         if placement.is_leader:
-            ours = _bundle([message, *(yield from self._mail.receive(placement.followers))])
+            ours = bundle([message, *(yield from self._mail.receive(placement.followers))])
             by_nic = yield from self._between_leaders(ours, size_bytes, path)
-            self._send(placement.followers, _bundle(by_nic))
+            self._send(placement.followers, bundle(by_nic))
         else:
             self._send([placement.leader], message)
-            by_nic = _unbundle((yield from self._receive(placement.leader)))
+            by_nic = unbundle((yield from self._receive(placement.leader)))
         by_rank = {
             rank: each
-            for nic, bundle in enumerate(by_nic)
-            for rank, each in zip(placement.ranks_on(nic), _unbundle(bundle), strict=True)
+            for nic, messages in enumerate(by_nic)
+            for rank, each in zip(placement.ranks_on(nic), unbundle(messages), strict=True)
         }
-        return [by_rank[rank] for rank in range(placement.world_size)]
+        return [by_rank[rank] for rank in placement.site]
 
     def all_reduce(self, flat: Array, op: Op) -> Steps[Array]:
         """Reduce on the hosts. Each element is reduced in one place, so all get the same bits."""
@@ -135,7 +136,7 @@ class Transfers:
     ) -> Steps[list[bytearray]]:
         """Return every leader's message."""
         leaders = self._placement.leaders
-        if path != "multicast":
+        if path != "multicast" or len(leaders) == 1:
             return (yield from self._exchange(leaders, [message] * len(leaders)))
         pieces = min(max(size_bytes // _PIECE_BYTES, 1), _MOST_MULTICAST_PIECES)
         theirs = yield from self._multicast(message, self._placement.other_leaders, pieces)
@@ -241,11 +242,3 @@ def _bytes_of(flat: Array) -> bytearray:
 
 def _cut(message: bytearray, pieces: int) -> list[Array]:
     return np.array_split(np.frombuffer(message, np.uint8), pieces)
-
-
-def _bundle(messages: Sequence[bytearray]) -> bytearray:
-    return pack(*(np.frombuffer(each, np.uint8) for each in messages))
-
-
-def _unbundle(bundle: bytearray) -> list[bytearray]:
-    return [bytearray(each.data) for each in unpack(bundle)]

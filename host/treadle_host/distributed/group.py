@@ -301,8 +301,10 @@ def _root(opts: Any) -> int:
 
 def _report_text(job: Job) -> str:
     lines = [f"treadle: the collectives of job {job.name}, as rank 0 of {job.world_size} saw them"]
+    width = max([20, *(len(each.path) for each in job.report)])
     lines += [
-        f"  {each.collective:<22}{each.path:<20}{each.calls:>9,} calls{each.size_bytes:>17,} bytes"
+        f"  {each.collective:<22}{each.path:<{width}}"
+        f"{each.calls:>9,} calls{each.size_bytes:>17,} bytes"
         for each in job.report
     ]
     return "\n".join(lines) + "\n"

@@ -166,7 +166,7 @@ class Experts:
         with self._mailbox.exchange(Call(self._step, Phase.DISPATCH, terms), timeout) as exchange:
             exchange.spread(records, batches_of(owners), range(world_size))
             arrived = list(exchange.receive(range(world_size), records.dtype).values())
-        self.report.add("dispatch", self._path("multicast"), rows.nbytes)
+        self._count("dispatch", "multicast", rows.nbytes)
 
         # Make a row for each (token, choice) whose expert is on this rank, and sort them by expert.
         got = np.concatenate([each[np.argsort(each["token"])] for each in arrived])
@@ -218,7 +218,7 @@ class Experts:
                 of_outputs[rows] = narrow(weighted, outputs.dtype)
                 of_weights[rows, 0] = (widen(outputs[rows]).conj() * of_sums).sum(1, dtype=wide)
             returned = send_home(exchange, routes, of_weights)[:, :, 0]
-        self.report.add(call.name, self._path("multicast"), gradient.nbytes)
+        self._count(call.name, "multicast", gradient.nbytes)
         return of_outputs, returned if weights.dtype.kind == "c" else returned.real
 
     def _sum(
@@ -244,14 +244,14 @@ class Experts:
                 self._warn_of_fallback(call, reason)
             self._counts["sums_by_unicast"] += 1
             result = sum_by_unicast(exchange, routes, rows, weights)
-        self.report.add(call.name, self._path("unicast"), rows.nbytes)
+        self._count(call.name, "unicast", rows.nbytes)
         return result
 
-    def _path(self, usual: Path) -> Path:
-        job = self._session.membership.job
-        if len(job.nics) == 1:
-            return "local"
-        return "unicast" if len(job.nics) < len(job.members) else usual
+    def _count(self, call: str, usual: Path, size_bytes: int) -> None:
+        membership = self._session.membership
+        nics, ranks = len(membership.job.nics), len(membership.job.members)
+        path: Path = "local" if nics == 1 else "unicast" if nics < ranks else usual
+        self.report.add(call, path, size_bytes, is_far=bool(membership.wan))
 
     def _lasting_obstacle(self, rows: NDArray[Any]) -> str | None:
         """Return why the switches cannot sum these rows, if that is the same on every rank."""
@@ -260,6 +260,8 @@ class Experts:
             return f"the job was joined without {SPARSE_SLOTS_OPTION}"
         if len(job.nics) < len(job.members):
             return "some of its ranks share a NIC"
+        if self._session.membership.wan:
+            return "its ranks are in several sites"
         if widen(rows[:0]).dtype != np.float32 or not rows.dtype.isnative:
             return f"the switches sum only floats of 16 and 32 bits, not {rows.dtype}"
         return None

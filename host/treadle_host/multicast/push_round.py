@@ -20,10 +20,10 @@ from treadle_host.multicast.control import (
     wait_readable,
 )
 from treadle_host.multicast.errors import DeliveryError, MulticastTimeoutError
+from treadle_host.multicast.relay import SENDER, WINDOW_BYTES, WINDOW_MESSAGES, supplier_of
 from treadle_host.multicast.transport import Delivery, MulticastSettings
+from treadle_host.placement import Placement
 
-_WINDOW_BYTES = 4 << 20
-_WINDOW_MESSAGES = 1024
 _POLL_S = 0.1
 _HOLD_UP_S = 3.0
 """How long a receiver that makes no progress may hold up the others."""
@@ -37,6 +37,7 @@ class _Peer:
 
     host: str
     rank: int
+    supplier: int = SENDER
     taken: int = 0
     """How many messages it has said that it has written."""
     last_status_s: float = field(default_factory=time.monotonic)
@@ -100,10 +101,16 @@ class Round:
         in_flight: deque[tuple[Delivery, int]] = deque()
         unconfirmed: list[Delivery] = []
         sent_bytes = confirmed_bytes = 0
+        membership, windows = job.session.membership, 1.0
+        for peer in self._peers.values():
+            peer.supplier = supplier_of(Placement(membership), peer.rank)
+        if wan := membership.wan:  # keep two round trips' worth on the long links
+            rate_bps = min(wan.rate_bps, membership.rate_bps)
+            windows += 2 * rate_bps * wan.round_trip_ns / 8e9 / WINDOW_BYTES
         for message in messages:
             while in_flight and (
-                sent_bytes - confirmed_bytes > _WINDOW_BYTES
-                or len(in_flight) > _WINDOW_MESSAGES
+                sent_bytes - confirmed_bytes > windows * WINDOW_BYTES
+                or len(in_flight) > windows * WINDOW_MESSAGES
                 or in_flight[0][0].done()
             ):
                 if self._confirm(in_flight[0][0]):
@@ -116,7 +123,7 @@ class Round:
             if not self._peers:
                 break
             sent_bytes += len(message) - 1 if message.startswith(files.BYTES) else 0
-            ranks = [peer.rank for peer in self._peers.values()]
+            ranks = [peer.rank for peer in self._peers.values() if peer.supplier == SENDER]
             in_flight.append((job.multicast(message, ranks), sent_bytes))
             self._sent += 1
         while in_flight and self._confirm(in_flight[0][0], is_all_sent=True):
@@ -154,11 +161,13 @@ class Round:
     def _poll_receivers(self, timeout_s: float) -> None:
         """Read the receivers' status messages, and fail those that are silent or stuck."""
         while connections := wait_readable(self._peers, timeout_s):
-            for connection in connections:
+            for connection in filter(self._peers.__contains__, connections):
                 self._read_status(connection)
             timeout_s = 0
         now_s = time.monotonic()
         for connection, peer in list(self._peers.items()):
+            if connection not in self._peers:  # its supplier has just failed
+                continue
             if now_s - peer.last_status_s > ANSWER_S:
                 self._end(connection, Outcome(error="it stopped answering"))
             elif now_s - peer.progressed_s > _STUCK_S:
@@ -190,14 +199,21 @@ class Round:
                 self._poll_receivers(_POLL_S)
 
     def _end(self, connection: ControlConnection, outcome: Outcome) -> None:
-        self._outcomes[self._peers.pop(connection).host] = outcome
+        peer = self._peers.pop(connection)
+        self._outcomes[peer.host] = outcome
         connection.close()
+        if outcome.error:
+            self._defer_those_supplied_by(peer)
 
     def _defer(self, connections: Iterable[ControlConnection]) -> None:
         for connection in connections:
-            del self._peers[connection]
-            connection.send({"again": True})
-            connection.close()
+            if peer := self._peers.pop(connection, None):
+                connection.send({"again": True})
+                connection.close()
+                self._defer_those_supplied_by(peer)
+
+    def _defer_those_supplied_by(self, gone: _Peer) -> None:
+        self._defer([each for each, peer in self._peers.items() if peer.supplier == gone.rank])
 
 
 def _start_joining(name: str, world_size: int) -> Future[Job]:

@@ -11,6 +11,7 @@ from treadle_core.errors import TreadleError
 from treadle_host.departures import RankLostError
 from treadle_host.job import Job, join
 from treadle_host.multicast.control import (
+    ANSWER_S,
     HEARTBEAT_S,
     JOIN_S,
     ControlConnection,
@@ -20,10 +21,11 @@ from treadle_host.multicast.control import (
 )
 from treadle_host.multicast.errors import MulticastTimeoutError
 from treadle_host.multicast.library import preload
+from treadle_host.multicast.relay import Relay
 from treadle_host.multicast.transport import MulticastSettings
 from treadle_host.multicast.unpack import Unpacker, sweep
 
-_SETTINGS = MulticastSettings(inbox_bytes=16 << 20)
+_SETTINGS = MulticastSettings(patience_s=ANSWER_S, inbox_bytes=16 << 20)
 _POLL_S = 0.2
 
 
@@ -145,14 +147,17 @@ class _Copy:
             self._job.close()
 
     def _unpack(self, job: Job) -> Outcome | None:
+        relay = Relay(job, lambda: self._is_dropped)
         with Unpacker(self._folder, replace=self._replace) as unpacker:
             while not self._is_dropped:
                 try:
                     source, message = job.receive(_POLL_S)
                 except MulticastTimeoutError:
                     continue
-                if source == 0:
+                if source == relay.supplier:
+                    relay.pass_on(message)
                     if unpacker.take(message):
+                        relay.finish()
                         sha256 = unpacker.sha256 if unpacker.files == 1 else ""
                         return Outcome(unpacker.name, unpacker.files, unpacker.size, sha256)
                     self.taken += 1

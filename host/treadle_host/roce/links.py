@@ -1,4 +1,4 @@
-"""Messages between a job's ranks on different NICs, over the RoCE engine.
+"""Messages between a job's ranks on different NICs of one site, over the RoCE engine.
 
 A rank has several queue pairs to each peer, which take different paths. A message is cut into
 chunks, and each chunk goes to the queue pair that has the least to send. So a congested path gets
@@ -89,7 +89,7 @@ class RoceLinks:
         membership = session.membership
         self._placement = placement = Placement(membership)
         self._on_message, self._on_news, self._has_news = on_message, on_news, True
-        self._addresses = grant_of(membership).addresses
+        self._addresses = placement.in_site(grant_of(membership).addresses)
         self._nics = {ip: nic for nic, ip in enumerate(self._addresses)}
         self._job_id, self._round_trip_ns = membership.job.id, membership.round_trip_ns
         self._peers: dict[int, _Peer] = {}
@@ -104,7 +104,7 @@ class RoceLinks:
         )
         self._chunk_bytes = max(_LEAST_CHUNK_PACKETS, round_trip_packets) * payload_bytes
         # An ACK may be held up by a round trip's bytes of every queue pair that shares a link.
-        queued_ns = placement.world_size * len(_PATHS) * self._round_trip_ns
+        queued_ns = len(placement.site) * len(_PATHS) * self._round_trip_ns
         self._crowded_round_trip_ns = self._round_trip_ns + min(queued_ns, _LONGEST_QUEUE_NS)
         local_rank = placement.local_rank_of(placement.rank)
         role = Role(

@@ -303,6 +303,8 @@ class Network:
             link_class = f"{self._tier_name(source.node)}-{self._tier_name(target.node)}"
             wires.append(Wire(link, source, target, link_class, _added(index), self.sim, loss))
         self._lib.sim_connect(self.sim, *(wire.index for wire in wires))
+        for wire in wires if link in self.fabric.wan_links else ():
+            self._lib.sim_end_pfc_at(self.sim, wire.index)
         for wire in wires if loss else ():
             wire.set_faults(Faults())
         return wires

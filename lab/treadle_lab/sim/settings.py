@@ -48,7 +48,7 @@ class SwitchSettings(Section):
 
     def headroom_bytes(self, fabric: Fabric, link: Link) -> int:
         """Return the headroom of a port on `link`, for one priority."""
-        if not self.pfc:
+        if not self.pfc or link in fabric.wan_links:
             return 0
         if self.headroom is not None:
             return self.headroom

@@ -2,15 +2,31 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from treadle_controller.fabric import build_fabric, leaf_spine
+from treadle_controller.fabric import FabricSpec, build_fabric, leaf_spine
 from treadle_core.profiles import VIRTUAL, Feature
 from treadle_host import TreadleError
 from treadle_lab.sim import Network
 
 FABRIC = build_fabric(leaf_spine())
+
+
+def three_sites(loss=0.01):
+    """`w1` to `w4` are under two spines, `e1` to `e4` under one, and `n1` and `n2` on one leaf."""
+    leaves = {"wa": "w1 w2", "wb": "w3 w4", "ea": "e1 e2", "eb": "e3 e4", "north": "n1 n2"}
+    sites = {"west": ["wa", "wb", "ws1", "ws2"], "east": ["ea", "eb", "es"], "north": ["north"]}
+    hosts = {host: leaf for leaf, names in leaves.items() for host in names.split()}
+    links = [*hosts.items(), *product(["wa", "wb"], ["ws1", "ws2"]), ("ea", "es"), ("eb", "es")]
+    far = [("ws1", "es"), ("ws2", "es"), ("es", "north"), ("ws1", "north")]
+    links += [{"ends": ends, "delay": "1 ms", "rate": "20G", "loss": loss} for ends in far]
+    switches = [name for each in sites.values() for name in each]
+    return build_fabric(FabricSpec(switches=switches, hosts=list(hosts), sites=sites, links=links))
+
+
+SITES = three_sites()
 PLAIN_SWITCHES = replace(
     VIRTUAL, features=VIRTUAL.features - {Feature.MULTICAST, Feature.AGGREGATION}
 )
@@ -25,11 +41,14 @@ LAYOUTS = {
     "one rank": (("h1",), VIRTUAL),
     "plain switches": (A_NIC_EACH, PLAIN_SWITCHES),
     "plain switches, shared NICs": (SHARED_NICS, PLAIN_SWITCHES),
+    "two sites": (("w1", "e1", "w3", "e4", "w4"), VIRTUAL),
+    "three sites, shared NICs": (("e1", "w1", "n1", "e1", "w3", "e3"), VIRTUAL),
+    "two sites, plain switches": (("w1", "e1", "w3", "e4", "w4"), PLAIN_SWITCHES),
 }
 
 
 def form(hosts=A_NIC_EACH, profile=VIRTUAL, seed=1, **options):
-    network = Network(FABRIC, profile=profile, seed=seed)
+    network = Network(SITES if hosts[0] in SITES.hosts else FABRIC, profile=profile, seed=seed)
     return network, network.join("job", hosts, **options)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import compress, islice
+from itertools import compress, cycle, islice
 from typing import NamedTuple
 
 from treadle_controller.fabric import Endpoint, Fabric, Port
@@ -34,7 +34,22 @@ def find_trees(state: State, endpoints: Iterable[Endpoint], limit: int, seed: in
 
     If there is no such switch, return any one tree that joins them, or else none. `seed` varies the
     choice among equals. The failure of a link that the trees do not use leaves them as they are.
+
+    No tree crosses between sites. Each site has trees of its own, and a result holds one of each.
     """
+    if not state.fabric.wan_links:
+        return _trees_in_site(state, endpoints, limit, seed)
+    sites: dict[str, list[Endpoint]] = defaultdict(list)
+    for endpoint in endpoints:
+        sites[state.fabric.site_of(endpoint)].append(endpoint)
+    found = [_trees_in_site(state, each, limit, seed) for each in sites.values()]
+    stripes = islice(zip(*map(cycle, found), strict=False), max(map(len, found)))
+    return [{name: branch for tree in each for name, branch in tree.items()} for each in stripes]
+
+
+def _trees_in_site(
+    state: State, endpoints: Iterable[Endpoint], limit: int, seed: int
+) -> list[Tree]:
     hosts: dict[str, list[int]] = defaultdict(list)
     for endpoint in endpoints:
         hosts[endpoint.switch].append(endpoint.port)
@@ -178,7 +193,7 @@ def _paths_to(state: State, root: str, leaves: list[str]) -> dict[str, tuple[str
     for _ in range(MAX_HEIGHT - 1):
         reached, frontier = frontier, []
         for name in reached:
-            for port in switches[name].fabric_ports:
+            for port in switches[name].local_ports:
                 peer = port.peer.node
                 if port.link not in state.down and peer not in to_root and peer not in excluded:
                     to_root[peer] = name, port
