@@ -9,7 +9,10 @@ bool tsw_may_loop(tsw_switch *sw) {
     return false;
 }
 
-void tsw_discard(tsw_packet *packet) { discard(packet); }
+void tsw_discard(tsw_packet *packet) {
+    packet->body->home = NULL; /* its switch may be gone */
+    discard(packet);
+}
 
 bool tsw_deflect(tsw_switch *sw, tsw_packet *packet) {
     const tsw_architecture *architecture = sw->active->architecture;

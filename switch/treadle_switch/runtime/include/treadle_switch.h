@@ -97,7 +97,7 @@ void tsw_prefetch(const tsw_switch *sw, uint32_t frames);
  * to be deflected: its port and priority have changed, and it should be enqueued again. */
 bool tsw_deflect(tsw_switch *sw, tsw_packet *packet);
 
-/* Frees a packet without running egress. */
+/* Frees a packet without running egress, even after its switch is destroyed. */
 void tsw_discard(tsw_packet *packet);
 
 /* Sets a port's link state. Action selectors skip members whose watch port is down. Every port is

@@ -201,7 +201,7 @@ static u32 egress(tsw_switch *sw, tsw_packet *packet, u32 depth) {
     tna_body *body = (tna_body *)packet->body;
     buffer frame = {body->bytes + TNA_HEADROOM, body->size, body->virtual_size, packet->tag};
     u32 length = run_egress(sw, packet, depth, &frame, body->pkt_length);
-    tsw_discard(packet);
+    discard(packet);
     return length;
 }
 
