@@ -179,3 +179,13 @@ def test_a_bonded_server_gets_one_address_on_both_nics_and_keeps_its_default_rou
         assert server.ip("route", "get", "203.0.113.1")[0]["dev"] == "office"
         watchers = "cat /proc/[0-9]*/cmdline | grep -zcx 'treadle_core.bonds.watche[r]' || true"
         eventually(lambda watchers=watchers: server.run("sh", "-c", watchers) == "1\n")
+
+    def interfaces():
+        [route] = server.ip("route", "show", "192.0.2.1")
+        return {hop["dev"] for hop in route.get("nexthops", [route])}
+
+    for state, used in [("down", {"fast0"}), ("up", {"fast0", "fast1"})]:  # no leaf answers here
+        server.run("ip", "link", "set", "fast1", state)
+        eventually(lambda used=used: interfaces() == used)
+    server.run("sh", "-c", "kill $(cat /run/treadle-bond.pid)")
+    eventually(lambda: server.run("sh", "-c", watchers) == "0\n")
