@@ -1,14 +1,21 @@
 """Which hosts, and which ways out, survive the loss of one link or one leaf."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 
+from treadle_controller.fabric.host_network import networks_reached
 from treadle_controller.fabric.model import Endpoint, Fabric
-from treadle_core.bonds.links import ROUND_S
+from treadle_controller.fabric.tenants import Vrf, tenancy_of
+from treadle_core.bonds.links import ROUND_S, SILENT_ROUNDS
 from treadle_core.profiles import Profile
 from treadle_core.units import format_duration
 
 _MS = 10**6
 _SAFE_OUTAGE_NS = 50 * _MS
+_NOTICING_NS = _SAFE_OUTAGE_NS - _MS  # the rest is for a host to rewrite a few routes
+_ROUTE_NS = 15_000  # to rewrite one: see docs/benchmarks.md
+_ROUND_NS = round(ROUND_S * 1e9)
 _PERIODS_TO_SILENCE = 3
 
 
@@ -49,17 +56,36 @@ def _weakness(fabric: Fabric, profile: Profile, nics: tuple[Endpoint, ...]) -> s
                 return f"if {leaf.name} fails, {name} has no link to the host's other leaf"
             if name in fabric.plain_switches:
                 return f"{name} is a plain switch, and would not notice that {leaf.name} has hung"
+    return _slowness(fabric, profile, nics[0])
+
+
+def _slowness(fabric: Fabric, profile: Profile, nic: Endpoint) -> str | None:
+    """The slowest repairs are the host's own, when its link or its leaf's uplinks fall silent."""
     period_ns = fabric.spec.controller.probe_period or profile.probe_period_ns
-    if period_ns > (longest_ns := _longest_probe_period_ns(profile)):
+    # A leaf notices its uplinks, and answers the next probe. A few frames cross switches meanwhile.
+    answering_ns = _ROUND_NS + 4 * profile.hop_latency_ns
+    longest_ns = (_NOTICING_NS - answering_ns) // _PERIODS_TO_SILENCE // _MS * _MS
+    if period_ns > longest_ns:
         return (
             f"a hung leaf would cost up to {format_duration(_PERIODS_TO_SILENCE * period_ns)}: set "
             f"`controller.probe_period` to {format_duration(longest_ns)} or less"
         )
+    slowest_ns = max(
+        (SILENT_ROUNDS + 1) * _ROUND_NS, _PERIODS_TO_SILENCE * period_ns + answering_ns
+    )
+    most = (_SAFE_OUTAGE_NS - slowest_ns) // _ROUTE_NS
+    versions = _route_versions(fabric, tenancy_of(fabric).vrf_of[nic.name])
+    if (routes := sum(versions[address.version] for address in nic.addresses)) > most:
+        return (
+            f"a failover would rewrite {routes:,} routes on the host, and {most:,} fit in 50 ms: "
+            "give the hosts that it reaches consecutive addresses"
+        )
     return None
 
 
-def _longest_probe_period_ns(profile: Profile) -> int:
-    """The slowest repair is of silent uplinks. The leaf notices, answers the host's next probe, and
-    the host changes its routes, in about 1 ms. A few frames cross switches on the way."""
-    after_ns = round(ROUND_S * 1e9) + _MS + 4 * profile.hop_latency_ns
-    return (_SAFE_OUTAGE_NS - after_ns) // _PERIODS_TO_SILENCE // _MS * _MS
+@lru_cache(maxsize=64)
+def _route_versions(fabric: Fabric, vrf: Vrf) -> Counter[int]:
+    """Return how many routes of each IP version a host in this VRF has."""
+    vrfs = tenancy_of(fabric).vrf_of
+    nic = next(each for each in fabric.endpoints.values() if vrfs[each.name] == vrf)
+    return Counter(network.version for network in networks_reached(fabric, nic))

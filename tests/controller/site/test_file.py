@@ -160,6 +160,12 @@ def test_a_host_is_safe_only_if_it_keeps_its_address_through_any_one_failure(loa
     assert check(load("[db, leaf2]", "[db, leaf1]"), None).safe_hosts == 0
 
 
+def test_a_host_with_too_many_routes_to_rewrite_in_time_is_not_safe(load):
+    scattered = "".join(f"  - {{prefix: 10.50.{n}.0/25, via: web}}\n" for n in range(200))
+    found = check(load("routes:\n", "routes:\n" + scattered), None)
+    assert "and 133 fit in 50 ms" in found.exposed_hosts["db"]
+
+
 def test_a_check_shows_who_is_in_each_tenant(load):
     assert check(load(), None).tenants == {
         "red": ["db", "web"],
