@@ -19,6 +19,7 @@ from treadle_controller.fabric.model import INT_HEADROOM_BYTES
 from treadle_core.host_network import Setting
 from treadle_core.wire.base import format_mac
 from treadle_lab.live import hosts, reports
+from treadle_lab.live.delays import DelayLine
 from treadle_lab.live.losses import NFT, loss_rules
 from treadle_lab.live.namespaces import run, search_path
 from treadle_lab.live.switches import interface_name
@@ -26,6 +27,9 @@ from treadle_lab.live.switches import interface_name
 # Linux reports a lost carrier up to a second late, unless the veth's two ends have different
 # indexes. A host numbers its own from 2.
 _INDEXES = count(1 << 20)
+
+_LEAST_DELAY_NS = 100_000
+"""A shorter one would be lost in the time that a thread takes to wake."""
 
 _Ends = tuple[End, End]
 
@@ -60,6 +64,7 @@ class Network:
         self._recabled: set[str] = set()
         """The nodes that have a new interface, and so need all their settings again."""
         self._losses: dict[_Ends, float] = {}
+        self._delays: dict[_Ends, tuple[int, list[DelayLine]]] = {}
         self._port_mtu = 0
 
     @property
@@ -120,13 +125,15 @@ class Network:
             self._remove_node(name)
 
     def configure(self, fabric: Fabric) -> None:
-        """Give the hosts and routers their addresses, and the links their MTUs."""
+        """Give the hosts and routers their addresses, and the links their MTUs and delays."""
         self._configure_controller(fabric)
         reports.route_to_switches(
             fabric
         )  # afterwards: an interface's last address takes its routes
         self._configure(fabric, {**fabric.hosts, **{n: [e] for n, e in fabric.routers.items()}})
         self._set_port_mtu(fabric.mtu + INT_HEADROOM_BYTES)
+        for a, b, _, delay_ns in fabric.links:
+            self._set_delay((a, b), delay_ns if delay_ns >= _LEAST_DELAY_NS else 0)
 
     def set_losses(self, fabric: Fabric) -> None:
         """Give each link the `loss` that the fabric sets for it, if that has changed."""
@@ -168,7 +175,16 @@ class Network:
             run(*enter, *NFT, text=loss_rules(end.name, share))
         self._losses[ends] = share
 
+    def _set_delay(self, ends: _Ends, delay_ns: int) -> None:
+        old_ns, lines = self._delays.get(ends, (0, []))
+        if delay_ns != old_ns:
+            for line in lines:
+                line.close()
+            both = (self._cables[ends].intf1, self._cables[ends].intf2) if delay_ns else ()
+            self._delays[ends] = delay_ns, [DelayLine(e.name, e.node.pid, delay_ns) for e in both]
+
     def _remove_cable(self, ends: _Ends) -> None:
+        self._set_delay(ends, 0)
         if shutil.which(NFT[0], path=search_path()):  # `lab link` may have set a loss
             self._set_loss(ends, 0)
         cable = self._cables[ends]
