@@ -30,6 +30,8 @@ def bgp(
     print_table(map(_row, sessions))
     if not sessions[0]["is_written"]:
         console.print("some routes are still on their way to the switches", style="yellow")
+    for reason in dict.fromkeys(each["waiting"] for each in sessions if each["waiting"]):
+        console.print(reason, style="yellow")
     for each in sessions:
         name = f"{each['router']} ({each['address']})"
         if each["problem"]:

@@ -1,6 +1,7 @@
 """What a plan depends on, and the interface of a mechanism that plans."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
@@ -147,6 +148,20 @@ class Trouble(NamedTuple):
     kind: str = "plugin_failing"
 
 
+class Handover(Protocol):
+    """A live task's part in an operator's change, if it has traffic of its own to move."""
+
+    @property
+    def waiting(self) -> Mapping[str, str]:
+        """The nodes that still need their old settings, and why. A change is pending until none."""
+
+    def cut_off(self, after: State) -> Mapping[str, str]:
+        """Return the nodes whose traffic a change to that state must interrupt, and why."""
+
+    def making_way(self, after: State) -> AbstractAsyncContextManager[None]:
+        """Move traffic off what will go. The change is saved, and the block adopts it."""
+
+
 class Live(Protocol):
     """What a mechanism's `run_live` may ask of the running controller."""
 
@@ -154,6 +169,8 @@ class Live(Protocol):
     """The task keeps this up to date."""
     view: Callable[..., Any] | None
     """The task may set this, for the API to call."""
+    handover: Handover | None
+    """The task may set this too."""
 
     @property
     def state(self) -> State:

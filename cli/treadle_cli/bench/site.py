@@ -11,7 +11,11 @@ from treadle_cli.output import JsonFlag
 
 def command(
     parts: Annotated[
-        list[str] | None, typer.Option("--part", help="Only bonds, bgp, restart or takeover.")
+        list[str] | None,
+        typer.Option(
+            "--part",
+            help="Only bonds, bgp, next-hop, sessions, restart, takeover or silent-takeover.",
+        ),
     ] = None,
     runs: Annotated[int, typer.Option(min=1)] = 3,
     switch: Annotated[str, typer.Option(help="The switch of the bonds' labs.")] = "embedded",
@@ -21,12 +25,15 @@ def command(
 
     Example: treadle bench site --part bonds
     """
-    from treadle_lab.bench.site import bonds, borders
+    from treadle_lab.bench.site import bonds, borders, sessions
 
     known = {
         "bonds": partial(bonds.run, runs, switch),
         "bgp": partial(borders.changes, runs),
+        "next-hop": partial(borders.silent_next_hop, runs),
+        "sessions": partial(sessions.live_changes),
         "restart": partial(borders.restarts, runs, standby=False),
         "takeover": partial(borders.restarts, runs, standby=True),
+        "silent-takeover": partial(borders.restarts, runs, standby=True, is_silent=True),
     }
     report_parts(known, parts, as_json)

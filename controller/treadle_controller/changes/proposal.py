@@ -50,6 +50,8 @@ class Proposal:
     """How many writes each switch would get, before any new link comes up."""
     silent: Sequence[str] = ()
     """The switches that do not answer. Set only if their failure would add to the harm."""
+    reasons: Sequence[str] = ()
+    """Why some are cut off although their links stay."""
 
     @classmethod
     def of(
@@ -71,6 +73,11 @@ class Proposal:
                 return cls(change, lost + more_lost, jobs + more_jobs, updates, sorted(silent))
         return cls(change, lost, jobs, updates)
 
+    def cutting_off(self, reasons: Mapping[str, str]) -> Self:
+        """Return the proposal with more that are cut off, each for its reason."""
+        more = {name: why for name, why in reasons.items() if name not in self.cut_off}
+        return replace(self, cut_off=[*self.cut_off, *more], reasons=[*more.values()])
+
     def refuse_outage(self, what: str) -> None:
         """Raise OutageError if a host or a job would suffer. `what` names the change."""
         harms = [f"cut off {_listed(self.cut_off)}"] if self.cut_off else []
@@ -78,6 +85,7 @@ class Proposal:
             harms.append(f"end {'jobs' if len(jobs) > 1 else 'job'} {_listed(jobs)}")
         if harms:
             harms[-1] += f", with no answer from {_listed(self.silent)}" * bool(self.silent)
+            harms[-1] += f": {self.reasons[0]}" if self.reasons else ""
             raise OutageError(
                 f"{what} would {', and '.join(harms)}; pass --allow-outage to do it anyway"
             )

@@ -23,6 +23,8 @@ from treadle_core.profiles import common_to
 log = logging.getLogger(__name__)
 
 _QUEUES_EMPTY_S = 0.5
+_BORDER_RETURNS_S = 60.0
+"""How long a border's drain waits for the BGP sessions of one that was loaded before it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Deployer:
         self._were_down = self._controller.state.down
         self._old_inventory = self._controller.state.fabric
         self._were_unhealthy = {name for name, agent in service.agents.items() if agent.problem}
+        borders = {each.switch for each in self._old_inventory.routers.values()}
+        self._spare_borders = {name for name in borders if not self._is_sole_border(name)}
 
     async def check(self, known: list[str]) -> None:
         """Add to the `known` problems, and keep a copy of what each switch runs."""
@@ -130,11 +134,19 @@ class Deployer:
 
     async def _drain(self, name: str) -> None:
         if name not in self._controller.state.drained:
+            deadline_s = time.monotonic() + _BORDER_RETURNS_S
+            while name in self._spare_borders and self._is_sole_border(name):
+                if time.monotonic() > deadline_s:
+                    break
+                await asyncio.sleep(_QUEUES_EMPTY_S)
             self._log(f"{name}: draining")
             await self._save(f"draining {name}", lambda: self._controller.change_to_drain(name))
         if name in self._controller.state.drained - self._were_drained:
             await self._confirmed(but=name)
             await asyncio.sleep(_QUEUES_EMPTY_S)
+
+    def _is_sole_border(self, name: str) -> bool:
+        return bool(self._service.changes.interrupted_by(self._controller.change_to_drain(name)))
 
     async def _undrain(self, name: str) -> None:
         await self._save(

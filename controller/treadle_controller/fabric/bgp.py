@@ -105,23 +105,26 @@ _Rules = Annotated[
 
 
 class Multihop(Section):
-    """A session over the management network, between these two addresses."""
+    """A session over the management network. `controller` has an address for each replica."""
 
     router: IPvAnyAddress
-    controller: IPvAnyAddress
+    controller: Annotated[
+        tuple[IPvAnyAddress, ...], BeforeValidator(one_or_more), Field(min_length=1, max_length=16)
+    ]
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
-        if self.router.version != self.controller.version or self.router == self.controller:
-            raise ValueError("`router` and `controller` must be two addresses of one IP version")
-        if any(e.is_multicast or e.is_unspecified or "%" in str(e) for e in self.ends):
+        ends = self.router, *self.controller
+        if len({each.version for each in ends}) > 1 or len(set(ends)) < len(ends):
+            raise ValueError("`router` and `controller` need different addresses of one IP version")
+        if any(e.is_multicast or e.is_unspecified or "%" in str(e) for e in ends):
             raise ValueError("a session needs plain unicast addresses")
         return self
 
     @property
     def ends(self) -> tuple[Address, Address]:
-        """The controller's address, and the router's."""
-        return self.controller, self.router
+        """The first controller's address, and the router's."""
+        return self.controller[0], self.router
 
 
 class Neighbour(Section):

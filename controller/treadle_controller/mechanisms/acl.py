@@ -6,7 +6,7 @@ See `p4src/v1model/acl.p4`.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from ipaddress import IPv4Address, collapse_addresses, summarize_address_range
+from ipaddress import IPv4Address, collapse_addresses, ip_address, summarize_address_range
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from treadle_controller.fabric.site import PROTOCOLS, AclRule, PortRange
 from treadle_controller.fabric.site_checks import is_prefix
 from treadle_controller.fabric.tenants import Vrf, digest_of, tenancy_of
 from treadle_controller.fabric.values import Address, Network, parse_prefix
+from treadle_controller.mechanisms.vrfs.routes import BGP_DOCUMENT
 from treadle_controller.state import Listener, Mechanism, Planned, State, ignores_jobs
 from treadle_core.errors import TreadleError
 from treadle_core.wire.ipv6 import EXTENSION_HEADERS
@@ -56,35 +57,54 @@ class Acls(Mechanism):
     @ignores_jobs
     def plan(self, state: State) -> Planned:
         by_leaf: dict[str, dict[int, AccessList]] = {}
-        for end, rules in lists_by_port(state.fabric, state.listener).items():
+        for end, rules in lists_by_port(state.fabric, state.listener, bridged(state)).items():
             by_leaf.setdefault(end.node, {})[rules.id] = rules
         return [(leaf, lists.values()) for leaf, lists in by_leaf.items()]
 
 
+Bridged = tuple[tuple[str, str, str], ...]
+"""BGP sessions, each as a router's name, the border's address and the router's."""
+
+
+def bridged(state: State) -> Bridged:
+    """Return the running sessions that cross a border. Some may be of an earlier fabric."""
+    sessions = state.documents.get(BGP_DOCUMENT, {}).get("sessions", ())
+    return tuple((s["router"], s["local"], s["peer"]) for s in sessions if not s["is_multihop"])
+
+
 @lru_cache(maxsize=2)
-def lists_by_port(fabric: Fabric, listener: Listener | None) -> Mapping[End, AccessList]:
+def lists_by_port(
+    fabric: Fabric, listener: Listener | None, running: Bridged
+) -> Mapping[End, AccessList]:
     """Return each port's list: the file's rules, after any rows that carry a BGP session.
 
     A border bridges a session between the router's port and its own cable to the controller. That
     cable's port then has a list too, which denies all else.
     """
     found = {fabric.attached[name].link.b: rules for name, rules in lists_of(fabric).items()}
-    if not (fabric.spec.bgp and listener and listener.port):
+    if not ((fabric.spec.bgp or running) and listener and listener.port):
         return found
     unused = min(set(range(ACL_COUNTERS)).difference(counters_of(fabric).values()))
     denial = AccessList(tuple(AclRow(v, (), "deny", (("counter_index", unused),)) for v in (4, 6)))
     denial = denial if fabric.has_ipv6 else AccessList(denial.rows[:1])
-    for name, neighbour in fabric.spec.bgp.neighbours.items():
-        router = fabric.routers[name]
+    for router, own, theirs in dict.fromkeys(_sessions(fabric, running)):
         cable = End(router.switch, listener.port)
-        for theirs in () if neighbour.multihop else router.addresses:
-            if own := neighbour.addresses.get(theirs.version):
-                inward = _session_row(theirs, own, "source", listener.port, listener.mac)
-                outward = _session_row(own, theirs, "destination", router.port, router.mac)
-                rows = found[router.link.b].rows if router.link.b in found else ()
-                found[router.link.b] = AccessList((inward, *rows))
-                found[cable] = AccessList((outward, *found.get(cable, denial).rows))
+        inward = _session_row(theirs, own, "source", listener.port, listener.mac)
+        outward = _session_row(own, theirs, "destination", router.port, router.mac)
+        rows = found[router.link.b].rows if router.link.b in found else ()
+        found[router.link.b] = AccessList((inward, *rows))
+        found[cable] = AccessList((outward, *found.get(cable, denial).rows))
     return found
+
+
+def _sessions(fabric: Fabric, running: Bridged) -> Iterator[tuple[Endpoint, Address, Address]]:
+    for name, neighbour in fabric.spec.bgp.neighbours.items() if fabric.spec.bgp else ():
+        for theirs in () if neighbour.multihop else fabric.routers[name].addresses:
+            if own := neighbour.addresses.get(theirs.version):
+                yield fabric.routers[name], own, theirs
+    for name, local, peer in running:
+        if name in fabric.routers and (fabric.has_ipv6 or ":" not in local):
+            yield fabric.routers[name], ip_address(local), ip_address(peer)
 
 
 def _session_row(source: Address, destination: Address, router: str, port: int, mac: int) -> AclRow:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from treadle_controller.fabric import End, Fabric, Switch
 from treadle_controller.fabric.tenants import Vrf, vrf_id
-from treadle_controller.mechanisms.acl import lists_by_port
+from treadle_controller.mechanisms.acl import Bridged, bridged, lists_by_port
 from treadle_controller.mechanisms.support import require_support
 from treadle_controller.state import Listener, Mechanism, Planned, State, ignores_jobs
 from treadle_core.wire.base import Role
@@ -53,22 +53,29 @@ class Ports(Mechanism):
     def plan(self, state: State) -> Planned:
         require_support(state.fabric, state.profile)
         cpu_period_log2 = CPU_PERIOD_LOG2 - round(math.log2(state.profile.tick_ns))
-        planned = _plan(state.fabric, state.listener, cpu_period_log2)
+        planned = _plan(state.fabric, state.listener, bridged(state), cpu_period_log2)
         return [(name, (ports,)) for name, ports in planned.items()]
 
 
 @lru_cache(maxsize=2)
 def _plan(
-    fabric: Fabric, listener: Listener | None, cpu_period_log2: int
+    fabric: Fabric, listener: Listener | None, running: Bridged, cpu_period_log2: int
 ) -> dict[str, SwitchPorts]:
     switches = fabric.switches.items()
-    return {name: _ports(fabric, listener, switch, cpu_period_log2) for name, switch in switches}
+    return {
+        name: _ports(fabric, listener, running, switch, cpu_period_log2)
+        for name, switch in switches
+    }
 
 
 def _ports(
-    fabric: Fabric, listener: Listener | None, switch: Switch, cpu_period_log2: int
+    fabric: Fabric,
+    listener: Listener | None,
+    running: Bridged,
+    switch: Switch,
+    cpu_period_log2: int,
 ) -> SwitchPorts:
-    lists = {end: each.id for end, each in lists_by_port(fabric, listener).items()}
+    lists = {end: each.id for end, each in lists_by_port(fabric, listener, running).items()}
     ports = (
         PortSettings(
             port.number,

@@ -1,7 +1,7 @@
 """What the switches watch and report, and where reports go. See `p4src/v1model/telemetry.p4`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import ip_network
@@ -13,7 +13,7 @@ from treadle_controller.fabric import End, Fabric, Switch
 from treadle_controller.fabric.site_checks import is_prefix
 from treadle_controller.fabric.telemetry import Instruction, WatchRule
 from treadle_controller.fabric.tenants import tenancy_of, vrf_id
-from treadle_controller.mechanisms.acl import lists_by_port
+from treadle_controller.mechanisms.acl import Bridged, bridged, lists_by_port
 from treadle_controller.mechanisms.congestion import MAX_DEPTH
 from treadle_controller.state import (
     Item,
@@ -125,12 +125,16 @@ class Telemetry(Mechanism):
 
     @ignores_jobs
     def plan(self, state: State) -> Planned:
-        return _plan(state.fabric, state.profile, state.watches, state.listener)
+        return _plan(state.fabric, state.profile, state.watches, state.listener, bridged(state))
 
 
 @lru_cache(maxsize=2)
 def _plan(
-    fabric: Fabric, profile: Profile, watches: tuple[Watch, ...], listener: Listener | None
+    fabric: Fabric,
+    profile: Profile,
+    watches: tuple[Watch, ...],
+    listener: Listener | None,
+    running: Bridged,
 ) -> Planned:
     state = State(fabric, profile, watches=watches, listener=listener)
     rules = _rules(state)
@@ -146,15 +150,19 @@ def _plan(
         jobs = [WatchedJob(None)]
     filtered = listener or jobs or any(rule.changes_only for rule in rules)
     shared: tuple[Item, ...] = (_filters(state), *jobs) if filtered else ()
+    listed = lists_by_port(fabric, listener, running)
     return [
-        (name, (_reporting(state, switch), *shared, *(watchlist if switch.has_hosts else ())))
+        (
+            name,
+            (_reporting(state, switch, listed), *shared, *(watchlist if switch.has_hosts else ())),
+        )
         for name, switch in fabric.switches.items()
         # Any leaf may have to remove a packet's stack, so every switch must have INT.
         if (switch.has_hosts or filtered) and Feature.INT in profile.features
     ]
 
 
-def _reporting(state: State, switch: Switch) -> Reporting:
+def _reporting(state: State, switch: Switch, with_acl: Container[End]) -> Reporting:
     listener = state.listener or Listener()
     if listener.port is not None and (cabled := switch.port_at.get(listener.port)):
         raise TreadleError(
@@ -162,7 +170,7 @@ def _reporting(state: State, switch: Switch) -> Reporting:
             f"{cabled.peer.node}: choose a port that no switch uses"
         )
     source, collector = int(switch_address(switch.id)), int(listener.address)
-    is_known = End(switch.name, listener.port or 0) in lists_by_port(state.fabric, state.listener)
+    is_known = End(switch.name, listener.port or 0) in with_acl
     return Reporting(switch.id, listener.port, listener.mac, source, collector, is_known)
 
 

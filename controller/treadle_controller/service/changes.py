@@ -10,6 +10,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass, field
 from http import HTTPStatus
 from itertools import compress
@@ -22,6 +23,7 @@ from treadle_controller.fabric import Link
 from treadle_controller.service.agent import Agent
 from treadle_controller.service.clock import now_ns, now_s
 from treadle_controller.service.emulator import Emulator
+from treadle_controller.state import Handover
 from treadle_controller.store import StoreError, UncertainCommitError
 from treadle_core.errors import TreadleError
 
@@ -34,7 +36,7 @@ DEFAULT_TIMEOUT_S = 30.0
 _FAILED_SWITCH_S = 5.0
 """Unless told how long, a change waits only this long for a switch that has failed."""
 _NEW_LINKS_S = 2.0
-_POLL_S = 0.01
+_POLL_S, _LAB_POLL_S = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,14 @@ class Outcome(Difference):
     """Its drains that are not done, and what each waits for."""
     links_down: dict[str, str] = field(default_factory=dict)
     """Its new links that are not in use yet, and why."""
+    waiting: dict[str, str] = field(default_factory=dict)
+    """The routers that still have their old settings, and why."""
 
     @property
     def pending(self) -> list[str]:
         """What it still waits for."""
         reasons = [str(each.reason) for each in self.switches if each.result == "pending"]
-        return reasons or list(self.draining.values())
+        return reasons or [*self.draining.values(), *self.waiting.values()]
 
 
 class PendingError(TreadleError):
@@ -104,6 +108,8 @@ class _Started:
     new_links: frozenset[Link]
     may_defer: bool
     lab_problem: str | None
+    making_way_s: float
+    """The time taken to move traffic ahead of the writes. The default timeouts leave it out."""
 
 
 class Changes:
@@ -112,6 +118,8 @@ class Changes:
     def __init__(self, service: "Service") -> None:
         self.lock = asyncio.Lock()
         self._service = service
+        self._spared: Mapping[str, str] = {}
+        """The routers to which a lab has yet to give their new settings."""
 
     async def make(
         self, request: Request, describe: Callable[[], Change], *, about: str | None = None
@@ -125,6 +133,7 @@ class Changes:
             return self._outcome_of(await self._propose(describe))
         began_s = now_s()
         started = await self.begin(request, describe)
+        began_s += started.making_way_s if request.timeout_s is None else 0
         outcome = started.outcome
         if started.lab_problem:
             raise PendingError(f"{request.what} is saved, but {started.lab_problem}", outcome)
@@ -169,6 +178,11 @@ class Changes:
             raise result
         return result
 
+    def interrupted_by(self, change: Change) -> dict[str, str]:
+        """Return the nodes that the live tasks say a change would cut off, and why."""
+        after = change.applied_to(self._service.controller.state)
+        return {n: why for each in self._handovers() for n, why in each.cut_off(after).items()}
+
     async def finish_last(self) -> None:
         """Have a lab follow the stored fabric: the last controller may have stopped before that."""
         async with self.lock:
@@ -187,7 +201,13 @@ class Changes:
         try:
             if is_recabled:  # whatever this leaves undone, the lab does when it follows
                 await self._tell_lab(lambda lab: lab.extend(change.fabric))
-            written = await self._adopt(change)
+            async with AsyncExitStack() as stack:
+                began_s = now_s()
+                for each in self._handovers():
+                    after = change.applied_to(controller.state)
+                    await stack.enter_async_context(each.making_way(after))
+                making_way_s = now_s() - began_s
+                written = await self._adopt(change)
         except TreadleError as error:  # a mechanism could plan it a moment ago, and cannot now
             undoing = Request("the controller", f"undoing change {outcome.number}")
             await self._adopt(before)
@@ -199,7 +219,9 @@ class Changes:
         version, lab_problem = self._service.dispatcher.version, None
         if is_recabled:
             await asyncio.shield(written)
-            lab_problem = await self._tell_lab(lambda lab: lab.follow(change.fabric))
+            is_sparing, lab_problem = bool(self._spared), await self._have_lab_follow()
+            if self._spared and not is_sparing:
+                self._service.spawn(self._keep_lab_following())
         return _Started(
             outcome,
             version,
@@ -208,7 +230,28 @@ class Changes:
             new_links=frozenset(change.fabric.links) - frozenset(before.fabric.links),
             may_defer=change.fabric is before.fabric,
             lab_problem=lab_problem,
+            making_way_s=making_way_s,
         )
+
+    def _handovers(self) -> list[Handover]:
+        return [task.handover for task in self._service.live_tasks.values() if task.handover]
+
+    def _waiting(self) -> dict[str, str]:
+        return {name: why for each in self._handovers() for name, why in each.waiting.items()}
+
+    async def _have_lab_follow(self) -> str | None:
+        fabric, waiting = self._service.controller.state.fabric, self._waiting()
+        problem = await self._tell_lab(lambda lab: lab.follow(fabric, waiting.keys()))
+        self._spared = waiting
+        return problem
+
+    async def _keep_lab_following(self) -> None:
+        """Give each router its new settings when its turn has come, as a site's staff would."""
+        while self._spared:
+            await asyncio.sleep(_LAB_POLL_S)
+            if self._waiting().keys() != self._spared.keys():
+                async with self.lock:
+                    await self._have_lab_follow()
 
     async def _tell_lab(self, step: Callable[[Emulator], Awaitable[None]]) -> str | None:
         """Have the lab take a step, if this is a lab's controller. Return what went wrong."""
@@ -224,7 +267,8 @@ class Changes:
         agents = dict(self._service.agents)
         answers = await asyncio.gather(*(agent.answers_now() for agent in agents.values()))
         silent = frozenset(agents).difference(compress(agents, answers))
-        return self._service.controller.propose(describe(), silent)
+        proposal = self._service.controller.propose(describe(), silent)
+        return proposal.cutting_off(self.interrupted_by(proposal.change))
 
     async def _save(self, request: Request, change: Change, details: list[str]) -> int:
         entry = next_entry(self._service.log, time.time(), request.who, request.what, details)
@@ -282,6 +326,7 @@ class Changes:
         ]
         drains = service.draining.keys() & {about, *outcome.drains}
         outcome.draining = {name: service.draining[name] for name in drains if name}
+        outcome.waiting = {} if started.may_defer else {**self._spared, **self._waiting()}
         return bool(outcome.pending)
 
     def _count_updates(self, started: _Started) -> None:
@@ -293,7 +338,7 @@ class Changes:
         if request.timeout_s is not None:
             return waited_s >= request.timeout_s
         pending = (each.switch for each in outcome.switches if each.result == "pending")
-        may_end_soon = any(not self._service.agents[name].failed for name in pending)
+        may_end_soon = outcome.waiting or any(not self._service.agents[n].failed for n in pending)
         return waited_s >= (DEFAULT_TIMEOUT_S if may_end_soon else _FAILED_SWITCH_S)
 
     async def _wait_for_links(self, started: _Started) -> None:

@@ -1,5 +1,6 @@
 """The seam by which a lab makes its hosts, cables and switches follow the controller's fabric."""
 
+from collections.abc import Set
 from typing import Protocol
 
 from treadle_controller.fabric import Fabric
@@ -18,8 +19,11 @@ class Emulator(Protocol):
     async def extend(self, fabric: Fabric) -> None:
         """Add what `fabric` needs and the present one has room for, ahead of the writes."""
 
-    async def follow(self, fabric: Fabric) -> None:
-        """Become `fabric`, now that the switches send nothing to what it lacks."""
+    async def follow(self, fabric: Fabric, spared: Set[str] = frozenset()) -> None:
+        """Become `fabric`, now that the switches send nothing to what it lacks.
+
+        The `spared` routers keep their old settings, until a later call.
+        """
 
     async def resume(self, fabric: Fabric) -> None:
         """Follow the stored fabric at a controller's start, if the last one may not have."""

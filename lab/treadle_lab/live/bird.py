@@ -3,6 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from ipaddress import IPv4Address
 from pathlib import Path
 
 from treadle_controller.fabric import Fabric
@@ -68,7 +69,7 @@ def router_settings(fabric: Fabric, name: str, interface: str, folder: Path) -> 
     borders = {hop.version: hop for each in sessions for hop in each.next_hops}
     for own in fabric.routers[name].addresses:
         border = borders.get(own.version)
-        yield _peered(interface, own, border) if border else address_on(interface, own)
+        yield from _peered(interface, own, border) if border else [address_on(interface, own)]
     for session in (each for each in sessions if each.is_multihop):
         yield from _management_end(_MANAGEMENT, session.peer, session.local)
     if not _routes_file(folder, name).exists():
@@ -83,9 +84,9 @@ def router_settings(fabric: Fabric, name: str, interface: str, folder: Path) -> 
     yield Setting(("sh", "-c", load), ("sh", "-c", f"{control} down"))
 
 
-def controller_settings(fabric: Fabric, pids: dict[str, int]) -> Iterator[Setting]:
-    """Yield what an operator would set on the controller's machine, for the sessions."""
-    for session in sessions_of(fabric):
+def controller_settings(fabric: Fabric, router: str, pids: dict[str, int]) -> Iterator[Setting]:
+    """Yield what an operator would set on the controller's machine, for a router's sessions."""
+    for session in (each for each in sessions_of(fabric) if each.router == router):
         if session.is_multihop:
             near, pid = f"_{short_name(session.router)}-manage", pids[session.router]
             cable = f"ip link add {near} type veth peer name {_MANAGEMENT} netns {pid}"
@@ -98,13 +99,13 @@ def controller_settings(fabric: Fabric, pids: dict[str, int]) -> Iterator[Settin
         queue = "tc", "qdisc", "replace", "dev", cable, "root", "pfifo", "limit"
         yield Setting((*queue, "1000"), (*queue, "0"))
         yield from _with_ip_version(cable, session.local.version)
-        yield _peered(cable, session.local, session.peer)
+        yield from _peered(cable, session.local, session.peer)
 
 
 def _management_end(interface: str, own: Address, other: Address) -> Iterator[Setting]:
     yield from _with_ip_version(interface, own.version)
     yield Setting(("ip", "link", "set", "dev", interface, "up"))
-    yield _peered(interface, own, other)
+    yield from _peered(interface, own, other)
 
 
 def _with_ip_version(interface: str, version: int) -> Iterator[Setting]:
@@ -114,19 +115,20 @@ def _with_ip_version(interface: str, version: int) -> Iterator[Setting]:
         yield sysctl(f"net/ipv6/conf/{interface}/disable_ipv6", 0, 1)
 
 
-def _peered(interface: str, own: Address, other: Address) -> Setting:
-    """Return the setting of an address on a point-to-point link."""
+def _peered(interface: str, own: Address, other: Address) -> Iterator[Setting]:
+    """Yield an address on a point-to-point link. It outlasts an older one with the same peer."""
     setting = ip_object("address", (str(own), "peer", str(other), "dev", interface))
     if own.version == 4:
-        return setting
-    # IPv6 tells addresses apart without their peers, so this replaces a plain one.
-    return Setting((*setting.command, "nodad"), address_on(interface, own).undo)
+        yield from (sysctl(f"net/ipv4/conf/{interface}/promote_secondaries", 1), setting)
+    else:  # IPv6 tells addresses apart without their peers, so this replaces a plain one
+        yield Setting((*setting.command, "nodad"), address_on(interface, own).undo)
+        yield ip_object("route", (str(other), "dev", interface, "metric", "1"))
 
 
 def _configuration(fabric: Fabric, sessions: list[Session], folder: Path) -> str:
     router = fabric.routers[sessions[0].router]
     lines = [
-        f"router id {router.ip};",
+        f"router id {IPv4Address(router.locator)};",  # a new one would restart every session
         f'include "{_routes_file(folder, router.name)}";',
         "protocol device { }",
         "protocol direct { ipv4; ipv6; }",

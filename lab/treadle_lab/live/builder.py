@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,8 +57,8 @@ class Builder:
         if self._has_rack and old.plain_switches & fabric.switches.keys() <= fabric.plain_switches:
             ask(self._files.rack, "extend", config=config)
 
-    def follow(self, config: str) -> None:
-        """Become the lab that `config` describes."""
+    def follow(self, config: str, spared: Collection[str] = ()) -> None:
+        """Become the lab that `config` describes. The `spared` routers keep their settings."""
         self._config = CONFIG.validate_json(config)
         old, fabric = self._fabric, self._config.state().fabric
         if self._has_rack:  # one dead veth would stop all of BMv2's ports
@@ -77,7 +77,7 @@ class Builder:
         if self._has_rack:
             ask(self._files.rack, "follow", config=config)
         self._plain.follow(fabric, fabric.plain_switches.difference(self._cut))
-        self.network.configure(fabric)
+        self.network.configure(fabric, spared)
         self.network.set_losses(fabric)
         self._names.follow(fabric, self.network.pids)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections.abc import Set
 from pathlib import Path
 
 from treadle_controller.fabric import Fabric
@@ -38,17 +39,17 @@ class LabEmulator:
     async def extend(self, fabric: Fabric) -> None:
         await self._ask("extend", fabric)
 
-    async def follow(self, fabric: Fabric) -> None:
-        await self._ask("follow", fabric)
+    async def follow(self, fabric: Fabric, spared: Set[str] = frozenset()) -> None:
+        await self._ask("follow", fabric, spared=sorted(spared))
 
     async def resume(self, fabric: Fabric) -> None:
         config = self._files.read_config()
         if config.numbering or config.spec != fabric.spec:  # or else it is as it was started
             await self._ask("follow", fabric)
 
-    async def _ask(self, action: str, fabric: Fabric) -> None:
+    async def _ask(self, action: str, fabric: Fabric, **more: object) -> None:
         config = changed_config(self._files.read_config(), fabric)
-        await asyncio.to_thread(ask, self._files.keeper, action, config=config.to_json())
+        await asyncio.to_thread(ask, self._files.keeper, action, config=config.to_json(), **more)
 
 
 def main(files: LabFiles) -> None:

@@ -3,9 +3,9 @@
 import os
 import shutil
 import signal
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,8 @@ class Network:
         self._kinds: dict[str, str] = {}
         self._cables: dict[_Ends, Any] = {}
         self._settings: dict[str, Sequence[Setting]] = {}
-        self._own_settings: Sequence[Setting] = ()
+        self._own_settings: dict[str, list[Setting]] = {}
+        """The controller's, by router."""
         self._recabled: set[str] = set()
         """The nodes that have a new interface, and so need all their settings again."""
         self._losses: dict[_Ends, float] = {}
@@ -124,13 +125,14 @@ class Network:
         for name in [name for name, kind in self._kinds.items() if kinds.get(name) != kind]:
             self._remove_node(name)
 
-    def configure(self, fabric: Fabric) -> None:
+    def configure(self, fabric: Fabric, spared: Collection[str] = ()) -> None:
         """Give the hosts and routers their addresses, and the links their MTUs and delays."""
-        self._configure_controller(fabric)
+        self._configure_controller(fabric, spared)
         reports.route_to_switches(
             fabric
         )  # afterwards: an interface's last address takes its routes
-        self._configure(fabric, {**fabric.hosts, **{n: [e] for n, e in fabric.routers.items()}})
+        routers = {name: [each] for name, each in fabric.routers.items() if name not in spared}
+        self._configure(fabric, {**fabric.hosts, **routers})
         self._set_port_mtu(fabric.mtu + INT_HEADROOM_BYTES)
         for a, b, _, delay_ns in fabric.links:
             self._set_delay((a, b), delay_ns if delay_ns >= _LEAST_DELAY_NS else 0)
@@ -154,13 +156,19 @@ class Network:
         self._settings |= {name: new for name, (_, _, new) in changes.items()}
         self._recabled -= changes.keys()
 
-    def _configure_controller(self, fabric: Fabric) -> None:
+    def _configure_controller(self, fabric: Fabric, spared: Collection[str]) -> None:
         """Give the lab's own namespace its ends of the BGP sessions."""
         if fabric.spec.bgp or self._own_settings:
             from treadle_lab.live.bird import controller_settings  # a lab with no BGP starts sooner
 
-            old, self._own_settings = self._own_settings, [*controller_settings(fabric, self.pids)]
-            hosts.configure({"the controller": (os.getpid(), old, self._own_settings)})
+            before, names = (
+                self._own_settings,
+                fabric.spec.bgp.neighbours if fabric.spec.bgp else (),
+            )
+            self._own_settings = {n: [*controller_settings(fabric, n, self.pids)] for n in names}
+            self._own_settings |= {name: before[name] for name in spared if name in before}
+            old, new = ([*chain(*each.values())] for each in (before, self._own_settings))
+            hosts.configure({"the controller": (os.getpid(), old, new)})
 
     def _set_port_mtu(self, mtu: int) -> None:
         if mtu != self._port_mtu:

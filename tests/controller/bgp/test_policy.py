@@ -12,7 +12,7 @@ from treadle_controller.fabric.export import to_yaml
 from treadle_controller.fabric.tenants import tenancy_of
 from treadle_controller.mechanisms.bgp import Bgp
 from treadle_controller.mechanisms.bgp.policy import Path, announcements, policy_for
-from treadle_controller.mechanisms.bgp.sessions import read_password
+from treadle_controller.mechanisms.bgp.sessions import own_address, read_password, sessions_of
 from treadle_controller.mechanisms.vrfs.borders import is_last_resort
 from treadle_controller.mechanisms.vrfs.destinations import NOWHERE, lookup
 from treadle_controller.mechanisms.vrfs.routes import IpPrefix
@@ -143,6 +143,16 @@ def test_settings_read_back_as_they_were_written(tmp_path):
     spec = with_bgp(edge1={"accept": rules, "hold_time": "9s", "multihop": multihop}).spec
     (tmp_path / "f.yaml").write_text(to_yaml(spec))
     assert load_fabric(tmp_path / "f.yaml").spec.bgp == spec.bgp
+
+
+def test_each_replica_connects_from_the_address_that_its_own_machine_has():
+    def address_among(*controller):
+        state = state_with(multihop={"router": "172.31.0.2", "controller": controller})
+        return str(own_address(next(sessions_of(state.fabric))))
+
+    assert address_among("198.51.100.77", "127.0.0.1") == "127.0.0.1"
+    with pytest.raises(TreadleError, match=r"list one of its own in `multihop\.controller`"):
+        address_among("198.51.100.77")
 
 
 def test_a_session_that_this_controller_could_not_run_is_refused(tmp_path):

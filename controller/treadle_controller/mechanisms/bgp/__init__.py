@@ -3,6 +3,8 @@
     router --TCP--> ExaBGP --> speaker.py --> rib.py --> the document --> ../vrfs/ --> switches
                                  ^ policy.py says what is accepted and announced
 
+`peers.py` replaces sessions when the fabric changes.
+
 This mechanism plans nothing itself. `../acl.py` has the rows by which a session crosses a border.
 """
 

@@ -33,6 +33,8 @@ class Feed:
     vrf: Vrf
     policy: Policy
     is_last_resort: bool = False
+    is_handed_over: bool = False
+    """Its session is being replaced, so it is a last resort until the new one has its table."""
     accepted: dict[ShardKey, dict[IpPrefix, Path]] = field(default_factory=dict)
     count: int = 0
     """How many are accepted."""
@@ -126,8 +128,14 @@ class Rib:
         for prefix, path in [*feed.paths(), *refused]:
             if feed.count > feed.policy.max_prefixes or self._excess(feed.version) > 0:
                 self._remove(feed, prefix)
-            self._consider(feed, prefix, path)
+            # A stale path was checked against the AS numbers of its own session.
+            self._consider(feed, prefix, path._replace(asns=None) if prefix in feed.stale else path)
             yield
+
+    def hand_over(self, feed: Feed) -> None:
+        """Move a feed's traffic to any other router that has its routes."""
+        feed.is_handed_over = feed.is_last_resort = True
+        self.rerank(feed)
 
     def rerank(self, feed: Feed) -> None:
         """Choose the best paths again, since the feed's `vrf` or `is_last_resort` has changed."""
@@ -151,7 +159,7 @@ class Rib:
             if not self._growth:  # all is written, but a feed may still be being swept
                 self._lost &= {key for key, feed in self.feeds.items() if feed.is_ending}
             has_changed, self._delivered_lost = self._lost != self._delivered_lost, set(self._lost)
-            return self._document() if has_changed else None
+            return self.document() if has_changed else None
         has_changed, size = False, 0
         for key in sorted(self._growth, key=self._growth.__getitem__):
             del self._growth[key]
@@ -161,9 +169,10 @@ class Rib:
             size += max(sum(len(group["prefixes"]) for group in each) for each in (old, new))
             if size >= _STEP_PREFIXES:
                 break
-        return self._document() if has_changed else None
+        return self.document() if has_changed else None
 
-    def _document(self) -> Document:
+    def document(self) -> Document:
+        """Return the document as it stands."""
         routes = [group for key in sorted(self._groups) for group in self._groups[key]]
         return {"routes": routes, "lost": sorted(map(list, self._delivered_lost))}
 
@@ -224,6 +233,8 @@ class Rib:
         for _, feed in sorted(self.feeds.items()):
             for prefix, path in feed.accepted.get(key, {}).items():
                 offers[prefix].append((feed, path))
+        # These are no spares, or their exits would change once more if they leave the fabric.
+        leaving = {r for (r, v), f in self.feeds.items() if f.is_handed_over and v == key.version}
         groups: dict[tuple[Any, ...], list[IpPrefix]] = defaultdict(list)
         for prefix, rivals in offers.items():
             equals: dict[tuple[Any, ...], list[str]] = defaultdict(list)
@@ -234,7 +245,8 @@ class Rib:
             ranks = sorted(equals)
             for index, rank in enumerate(ranks):
                 worse = (equals[each] for each in ranks[index + 1 :] if each[4] == rank[4])
-                groups[*rank[:4], tuple(equals[rank]), tuple(next(worse, ()))].append(prefix)
+                spares = tuple(name for name in next(worse, ()) if name not in leaving)
+                groups[*rank[:4], tuple(equals[rank]), spares].append(prefix)
         return [
             {
                 "via": list(via),

@@ -5,10 +5,13 @@ import socket
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from ipaddress import IPv4Address
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.bgp import FIRST_CLIENT_PORT
@@ -23,7 +26,7 @@ _CLIENT_PORTS = Path("/proc/sys/net/ipv4/ip_local_port_range")
 
 @dataclass(frozen=True)
 class Session:
-    """One TCP connection's settings. A change of any of them restarts it, gracefully."""
+    """One TCP connection's settings. `peers.py` says what a change of them does."""
 
     router: str
     local: Address
@@ -37,14 +40,28 @@ class Session:
     hold_s: int
     restart_s: int
     password_file: str | None
+    replicas: tuple[Address, ...] = ()
+    """The addresses that other controllers' machines have in place of `local`."""
 
     @property
     def versions(self) -> list[int]:
         """The IP versions that it carries."""
         return [each.version for each in self.next_hops]
 
+    @property
+    def agreed(self) -> tuple[object, ...]:
+        """The settings that the router must have too, other than the password."""
+        return self.local, self.peer, self.local_asn, self.peer_asn, self.is_multihop
+
+    def overlaps(self, other: "Session") -> bool:
+        """Tell whether both would carry some of the same routes."""
+        return self.router == other.router and not set(self.versions).isdisjoint(other.versions)
+
     def __str__(self) -> str:
         return f"{self.router} ({self.peer})"
+
+
+STORED_SESSIONS = TypeAdapter(list[Session])
 
 
 def sessions_of(fabric: Fabric) -> Iterator[Session]:
@@ -72,6 +89,7 @@ def sessions_of(fabric: Fabric) -> Iterator[Session]:
                 hold_s=neighbour.hold_time // 10**9,
                 restart_s=neighbour.restart_time // 10**9,
                 password_file=neighbour.password_file,
+                replicas=neighbour.multihop.controller[1:] if neighbour.multihop else (),
             )
 
 
@@ -107,16 +125,17 @@ def require_exabgp() -> None:
         raise TreadleError(f"BGP needs ExaBGP: {python} -m pip install 'exabgp>=5.0.15,<5.1'")
 
 
-def require_own_address(session: Session) -> None:
-    """Raise an error unless this machine has the address that the session connects from."""
-    try:
-        with socket.socket(socket.AF_INET if session.local.version == 4 else socket.AF_INET6) as s:
-            s.bind((str(session.local), 0))
-    except OSError:
-        raise TreadleError(
-            f"the controller's machine lacks the address {session.local}: "
-            f"`ip address add {session.local} peer {session.peer} dev INTERFACE`"
-        ) from None
+def own_address(session: Session) -> Address:
+    """Return the address that this machine connects from, or raise an error if it has none."""
+    family = socket.AF_INET if session.local.version == 4 else socket.AF_INET6
+    for address in (session.local, *session.replicas):
+        with suppress(OSError), socket.socket(family) as trial:
+            trial.bind((str(address), 0))
+            return address
+    remedy = f"`ip address add {session.local} peer {session.peer} dev INTERFACE`"
+    if session.is_multihop:
+        remedy = "list one of its own in `multihop.controller`"
+    raise TreadleError(f"the controller's machine lacks the address {session.local}: {remedy}")
 
 
 def read_password(path: str | None) -> bytes:

@@ -40,6 +40,8 @@ _NOTIFICATIONS = {
     (6, 1): "the other side sent too many prefixes",
 }
 _GRACEFUL_RESTART = "64"
+_GRACEFUL_SHUTDOWN = "65535:0"
+_DISFAVOURED_PATH_LENGTH = 4
 _LONGEST_LINE_BYTES = 1 << 22
 _NICENESS = 5
 
@@ -101,18 +103,24 @@ class Speaker:
         writer: asyncio.StreamWriter,
     ) -> None:
         self.announced: frozenset[IpPrefix] = frozenset()
+        self._is_disfavoured = False
         self._session, self._reader, self._writer = session, reader, writer
         self._secret = b64encode(password)  # as an error in the configuration would show it
 
-    def announce(self, prefixes: Collection[IpPrefix]) -> None:
+    def announce(self, prefixes: Collection[IpPrefix], *, is_disfavoured: bool) -> None:
         """Announce these and no others. The new ones go first, so that none leaves a gap."""
         next_hops = {int(each.version): each for each in self._session.next_hops}
         wanted = frozenset(each for each in prefixes if each.version in next_hops)
-        changes = {"announce": wanted - self.announced, "withdraw": self.announced - wanted}
-        for verb, changed in changes.items():
-            for prefix in sorted(changed):
-                self._send(f"{verb} route {prefix} next-hop {next_hops[prefix.version]}")
-        self.announced = wanted
+        attributes = ""
+        if is_disfavoured:  # the longer path is for a router that ignores the community
+            path = f"{self._session.local_asn} " * _DISFAVOURED_PATH_LENGTH
+            attributes = f" community [ {_GRACEFUL_SHUTDOWN} ] as-path [ {path}]"
+        new = wanted - self.announced if is_disfavoured == self._is_disfavoured else wanted
+        for prefix in sorted(new):
+            self._send(f"announce route {prefix} next-hop {next_hops[prefix.version]}{attributes}")
+        for prefix in sorted(self.announced - wanted):
+            self._send(f"withdraw route {prefix} next-hop {next_hops[prefix.version]}")
+        self.announced, self._is_disfavoured = wanted, is_disfavoured
 
     def end_of_rib(self) -> None:
         """Tell the router that it has all our prefixes, so that it drops any stale ones."""

@@ -1,21 +1,22 @@
 """BGP's live task: keeps the sessions as the fabric has them, and delivers what they learn."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
-from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.tenants import tenancy_of
 from treadle_controller.mechanisms.bgp import views
-from treadle_controller.mechanisms.bgp.peer import CONNECTING, Peer, Shared
+from treadle_controller.mechanisms.bgp.peer import Peer, Shared
+from treadle_controller.mechanisms.bgp.peers import Peers
 from treadle_controller.mechanisms.bgp.policy import announcements, policy_for
+from treadle_controller.mechanisms.bgp.retired import RetiredExits
 from treadle_controller.mechanisms.bgp.rib import Feed, Rib
-from treadle_controller.mechanisms.bgp.sessions import Session, read_password, sessions_of
+from treadle_controller.mechanisms.bgp.sessions import STORED_SESSIONS
 from treadle_controller.mechanisms.vrfs.borders import is_last_resort
 from treadle_controller.mechanisms.vrfs.destinations import own_tables
 from treadle_controller.mechanisms.vrfs.routes import BGP_DOCUMENT
-from treadle_controller.state import Live, State
-from treadle_core.errors import TreadleError
+from treadle_controller.state import Document, Live, State
 
 _TICK_S = 0.5
 _GATHER_S = 0.02
@@ -30,101 +31,117 @@ class Task:
 
     def __init__(self, live: Live) -> None:
         self._live, self._news = live, asyncio.Event()
-        self._rib = Rib(live.state.documents.get(BGP_DOCUMENT, {}))
+        stored = live.state.documents.get(BGP_DOCUMENT, {})
+        self._rib, self._tasks = Rib(stored), asyncio.TaskGroup()
         self._shared = Shared(live, self._rib, asyncio.Lock(), self._news.set)
-        self._peers: dict[Session, Peer] = {}
-        self._running: dict[Session, asyncio.Task[None]] = {}
-        self._password_problems: dict[Session, str] = {}
-        self._fabric: Fabric | None = None
+        self._retired = RetiredExits(stored)
+        self._sessions = stored.get("sessions", [])
+        self._peers = Peers(
+            self._shared, self._tasks, STORED_SESSIONS.validate_python(self._sessions)
+        )
         self._is_delivering = False
         self._followed: object = None
-        self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
         """Serve the sessions."""
-        self._live.view = self._describe
         async with self._tasks:
+            self._live.view = self._describe
             await self._follow(is_first=True)
+            self._live.handover = self
             self._tasks.create_task(self._deliver())
             while True:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_TICK_S if self._peers else None):
+                    async with asyncio.timeout(_TICK_S if self._peers.all else None):
                         await self._live.changed()
                 await self._live.pause()
                 await self._follow()
 
+    @property
+    def waiting(self) -> Mapping[str, str]:
+        return self._peers.waiting
+
+    def cut_off(self, after: State) -> Mapping[str, str]:
+        harms = self._peers.harms(self._live.state, after)
+        return {p.session.router: harms[p] for p in reversed(self._peers.all) if p in harms}
+
+    @asynccontextmanager
+    async def making_way(self, after: State) -> AsyncIterator[None]:
+        try:
+            await self._peers.make_way(self._live.state, after)
+            yield
+        finally:
+            with suppress(RuntimeError):  # the task has ended, and its next run starts afresh
+                await self._tasks.create_task(self._follow())
+            self._peers.resume()
+
     def _describe(self, router: str | None, limit: int) -> list[views.SessionView]:
         is_written = not (self._is_delivering or self._rib.has_news)
-        return views.describe(self._peers.values(), router, limit, is_written=is_written)
+        return views.describe(self._peers.all, self.waiting, router, limit, is_written=is_written)
 
     async def _deliver(self) -> None:
+        rib = self._rib
         while True:
             self._is_delivering = True
-            while self._rib.has_news:
-                if document := self._rib.next_document():
-                    await self._live.deliver(document)
+            while (is_behind := self._are_sessions_unsaved()) or rib.has_news:
+                if document := rib.document() if is_behind else rib.next_document():
+                    await self._write(document)
                 else:
                     await self._live.pause()
             self._is_delivering = False
             self._news.clear()
-            await self._news.wait()
-            await asyncio.sleep(_GATHER_S)
+            try:
+                async with asyncio.timeout_at(self._retired.deadline_s):
+                    await self._news.wait()
+                await asyncio.sleep(_GATHER_S)
+            except TimeoutError:
+                await self._write(rib.document())
+
+    async def _write(self, routes: Document) -> None:
+        retired = self._retired.follow(routes, asyncio.get_running_loop().time())
+        await self._live.deliver({**routes, "retired": retired, "sessions": self._sessions})
+
+    def _are_sessions_unsaved(self) -> bool:
+        stored = self._live.state.documents.get(BGP_DOCUMENT, {})
+        return bool(stored.get("sessions", []) != self._sessions)
 
     async def _follow(self, *, is_first: bool = False) -> None:
         """Catch up with the state and the clock."""
-        rib, work = self._rib, self._shared.work
+        rib, work, peers = self._rib, self._shared.work, self._peers
         async with self._shared.lock:
             state, now_s = self._live.state, asyncio.get_running_loop().time()
             room = _room(state, self._live)
-            if self._followed != (state.topology, room):
+            if await peers.follow(state) or self._followed != (state.topology, room):
                 self._followed = state.topology, room
-                if state.fabric is not self._fabric:
-                    await self._follow_sessions(state)
+                sessions = [each.session for each in peers.all]
+                self._sessions = STORED_SESSIONS.dump_python(sessions, mode="json")
+                self._news.set()
                 has_other_room, rib.room = room != rib.room, room
                 await self._follow_feeds(state, has_other_room=has_other_room)
-                for peer in self._peers.values() if is_first else ():
-                    for feed in peer.feeds:
+                for peer in peers.all:
+                    peer.announce(announcements(state, peer.session.router))
+                    for feed in peer.feeds if is_first else ():
                         await work(rib.restore(feed, now_s + peer.session.restart_s))
-                for peer in self._peers.values():
-                    await self._follow_link(state, peer)
+                await peers.connect(state)
             for feed in rib.feeds.values():
                 if feed.stale and feed.stale_until_s <= now_s:
                     await work(rib.sweep(feed))
-            self._live.troubles = list(views.troubles(state, self._peers.values()))
-
-    async def _follow_sessions(self, state: State) -> None:
-        """Replace the sessions whose settings or passwords have changed, and leave the others."""
-        self._fabric, self._password_problems = state.fabric, {}
-        passwords = {}
-        for session in sessions_of(state.fabric):
-            try:
-                passwords[session] = read_password(session.password_file)
-            except TreadleError as error:
-                passwords[session], self._password_problems[session] = b"", str(error)
-        staying = {(each.router, each.local, each.peer) for each in passwords}
-        for session, peer in list(self._peers.items()):
-            if passwords.get(session) != peer.password:
-                if peer.speaker and (session.router, session.local, session.peer) not in staying:
-                    await peer.withdraw_all()
-                await self._stop(session)
-                peer.keep_routes()
-                del self._peers[session]
-        for session, password in passwords.items():
-            self._peers.setdefault(session, Peer(session, password, self._shared))
+            for peer in peers.all:
+                self._follow_rank(state, peer)
+            peers.retire_next(state)
+            self._live.troubles = list(views.troubles(state, peers.all, peers.waiting))
 
     async def _follow_feeds(self, state: State, *, has_other_room: bool) -> None:
         rib, work = self._rib, self._shared.work
-        wanted = {(s.router, v): peer for s, peer in self._peers.items() for v in s.versions}
+        wanted = {(p.session.router, v): p for p in self._peers.all for v in p.session.versions}
         for key in rib.feeds.keys() - wanted.keys():
             await work(rib.flush(rib.feeds[key]))
             del rib.feeds[key]
         for (name, version), peer in wanted.items():
-            vrf, policy = tenancy_of(state.fabric).vrf_of[name], policy_for(state, name)
+            own, theirs = peer.session.local_asn, peer.session.peer_asn  # it may be an old one
+            policy = replace(policy_for(state, name), own_asn=own, peer_asn=theirs)
+            vrf = tenancy_of(state.fabric).vrf_of[name]
             feed = rib.feeds.setdefault((name, version), Feed(name, version, vrf, policy))
-            if (feed.vrf, feed.is_last_resort) != (standing := (vrf, is_last_resort(state, name))):
-                feed.vrf, feed.is_last_resort = standing
-                rib.rerank(feed)
-                self._news.set()
+            self._rank(state, feed)
             if feed.policy != policy or has_other_room:
                 feed.policy = policy
                 await work(rib.reconsider(feed))
@@ -132,26 +149,21 @@ class Task:
                     feed.has_forgotten = False
                     peer.speaker.refresh(version)
 
-    async def _follow_link(self, state: State, peer: Peer) -> None:
-        """A dead link ends a session and its routes at once, with no wait for the hold time."""
-        session = peer.session
-        peer.announce(announcements(state, session.router))
-        if state.fabric.routers[session.router].link in state.down:
-            await self._stop(session)
-            peer.set_problem(views.LINK_DOWN)
-            for feed in peer.feeds:
-                await self._shared.work(self._rib.flush(feed))
-        elif problem := self._password_problems.get(session):
-            await self._stop(session)
-            peer.set_problem(problem)
-        elif session not in self._running:
-            peer.set_problem(CONNECTING)
-            self._running[session] = self._tasks.create_task(peer.run())
+    def _follow_rank(self, state: State, peer: Peer) -> None:
+        for feed in peer.feeds:
+            if feed.is_handed_over and not (peer.problem or peer.is_leaving or feed.stale):
+                feed.is_handed_over = False
+                self._rank(state, feed)
+                self._rib.rerank(feed)  # it may be a spare again
+                self._news.set()
 
-    async def _stop(self, session: Session) -> None:
-        if task := self._running.pop(session, None):
-            task.cancel()
-            await asyncio.wait([task])
+    def _rank(self, state: State, feed: Feed) -> None:
+        vrf = tenancy_of(state.fabric).vrf_of[feed.router]
+        standing = vrf, feed.is_handed_over or is_last_resort(state, feed.router)
+        if (feed.vrf, feed.is_last_resort) != standing:
+            feed.vrf, feed.is_last_resort = standing
+            self._rib.rerank(feed)
+            self._news.set()
 
 
 def _room(state: State, live: Live) -> dict[int, int]:

@@ -1,7 +1,7 @@
 """The sessions as the API and the alerts show them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 LINK_DOWN = "its link is down"
 
-_DOWN_FOR_S = 10.0
+_DOWN_FOR_S, _OUTDATED_FOR_S = 10.0, 30.0
 
 
 @dataclass
@@ -42,10 +42,17 @@ class SessionView:
     is_written: bool
     """Whether every switch in reach holds all that the sessions have accepted."""
     routes: list[RouteView] | None
+    waiting: str | None = None
+    """Why it still has the settings of an earlier fabric."""
 
 
 def describe(
-    peers: Iterable["Peer"], router: str | None, limit: int, *, is_written: bool
+    peers: Iterable["Peer"],
+    waiting: Mapping[str, str],
+    router: str | None,
+    limit: int,
+    *,
+    is_written: bool,
 ) -> list[SessionView]:
     """Return every session, or one router's with up to `limit` routes of each status."""
     return [
@@ -53,7 +60,7 @@ def describe(
             peer.session.router,
             peer.session.peer_asn,
             str(peer.session.peer),
-            str(peer.session.local),
+            str(peer.local),
             peer.problem,
             peer.since_s,
             accepted=sum(feed.count for feed in peer.feeds),
@@ -62,6 +69,7 @@ def describe(
             announced=len(peer.announced),
             is_written=is_written,
             routes=list(_routes(peer, limit)) if router else None,
+            waiting=waiting.get(peer.session.router) if peer.is_outdated else None,
         )
         for peer in peers
         if router in (None, peer.session.router) and peer.has_feeds
@@ -79,7 +87,9 @@ def _routes(peer: "Peer", limit: int) -> Iterator[RouteView]:
             yield RouteView(str(prefix), "stale" if prefix in feed.stale else "accepted", as_path)
 
 
-def troubles(state: State, peers: Iterable["Peer"]) -> Iterator[Trouble]:
+def troubles(
+    state: State, peers: Sequence["Peer"], waiting: Mapping[str, str]
+) -> Iterator[Trouble]:
     """Yield each session that is down, or has more routes than it may. A dead link has its own."""
     for peer in peers:
         subject = str(peer.session)
@@ -90,3 +100,7 @@ def troubles(state: State, peers: Iterable["Peer"]) -> Iterator[Trouble]:
             summary = f"{subject} sends more routes than the {full.count:,} that are taken"
             cause = full.refused[next(iter(full.waiting))][1]
             yield Trouble(subject, summary, cause, 0, "bgp_session")
+    if not any(each.problem for each in peers):  # or else that is the likely cause
+        for router, reason in waiting.items():
+            summary = f"the BGP session with {router} does not have its new settings"
+            yield Trouble(router, summary, reason, _OUTDATED_FOR_S, "bgp_session")

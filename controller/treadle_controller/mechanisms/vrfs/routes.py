@@ -25,7 +25,9 @@ from treadle_core.wire.locators import EXIT_LOCATORS
 BGP_DOCUMENT = "bgp"
 """Its key `routes` lists paths, the better first, as `{"via": [ROUTER, ...], "prefixes": [...]}`.
 A path may name `spares`, the routers with the next best one. `lost` lists as `[ROUTER, IP_VERSION]`
-the routers that should get no more traffic, while their routes are still being changed."""
+the routers that should get no more traffic, while their routes are still being changed.
+`retired` lists as `[VIA, SPARES, IP_VERSION]` the exits that packets on their way may still need.
+`sessions` has the settings of those that run, which after an `apply` may be the old ones."""
 TRACKING_DOCUMENT = "next_hop_tracking"
 """Its key `silent` lists the next hops that do not answer."""
 
@@ -199,17 +201,22 @@ def _routes(fabric: Fabric, held: _ByIdentity) -> Routes:
     lost = {(router, version) for router, version in held.document.get("lost", ())}
     locators: dict[object, tuple[int, ...]] = {}
     members: dict[ShardKey, list[tuple[tuple[int, ...], _Group]]] = defaultdict(list)
+
+    def locators_of(via: Sequence[str], spares: Sequence[str], version: int) -> tuple[int, ...]:
+        if (key := (tuple(via), tuple(spares), version)) not in locators:
+            # A change of the fabric may have removed a router that the document still has.
+            best, rest = (tuple(n for n in each if n in fabric.routers) for each in (via, spares))
+            ended = [fabric.routers[n].link for n in best + rest if (n, version) in lost]
+            locators[key] = _add_exits(exits, owners, fabric, best, version, ended, rest)
+        return locators[key]
+
     for path in held.document.get("routes", ()):
         group = _group(tuple(path["prefixes"]))
-        routers = tuple(path["via"]), tuple(path.get("spares", ()))
         for key in group.parts:
-            if (routers, key.version) not in locators:
-                # A change of the fabric may have removed a router that the document still has.
-                via, spares = (tuple(n for n in each if n in fabric.routers) for each in routers)
-                ended = [fabric.routers[n].link for n in via + spares if (n, key.version) in lost]
-                added = _add_exits(exits, owners, fabric, via, key.version, ended, spares)
-                locators[routers, key.version] = added
-            members[key].append((locators[routers, key.version], group))
+            found = locators_of(path["via"], path.get("spares", ()), key.version)
+            members[key].append((found, group))
+    for retired in held.document.get("retired", ()):
+        locators_of(*retired)
     learned = {}
     for key in sorted(members, key=lambda each: (each.version, -each.length)):
         if not (shard := _shards.get(identity := (key, *members[key]))):

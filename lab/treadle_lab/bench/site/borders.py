@@ -9,16 +9,19 @@ from ipaddress import IPv4Network
 from statistics import median
 from typing import Any
 
+from treadle_controller.fabric.bgp import BGP_PORT
 from treadle_core.errors import TreadleError
 from treadle_lab.bench import Result, at_most
 from treadle_lab.bench.site.flows import Flows, running
 from treadle_lab.bench.site.labs import site_lab, wait_until, wait_until_whole
 from treadle_lab.live import bird
 from treadle_lab.live.lab import Lab
+from treadle_lab.live.losses import NFT
+from treadle_lab.live.namespaces import run
 
 ROUTES = 10_000
 
-_ROUTERS = "edge1", "edge2"
+ROUTERS = "edge1", "edge2"
 _LENGTHS = {24: 60, 23: 10, 22: 12, 21: 5, 20: 5, 19: 4, 18: 2, 17: 1, 16: 1}
 """Each length's share of the table, in percent: mostly /24, as in the Internet's."""
 
@@ -32,9 +35,9 @@ _TARGETS_MS = {_LOAD: 5000, _WITHDRAWAL: 1000, _SESSION: 1000, _BEST: 1000}
 def changes(runs: int) -> Result:
     """Load a table from two routers, withdraw from it, and lose a session and a link."""
     times_ms: dict[str, list[float]] = defaultdict(list)
-    for run in range(runs):  # a new lab, so that nothing is cached
-        with _lab() as lab:
-            for name, time_ms in _changes_ms(lab, _table(run)):
+    for seed in range(runs):  # a new lab, so that nothing is cached
+        with bgp_lab() as lab:
+            for name, time_ms in _changes_ms(lab, _table(seed)):
                 times_ms[name].append(time_ms)
     rows = [
         {"change": name, "median (ms)": round(median(ms)), "longest (ms)": round(max(ms))}
@@ -44,15 +47,16 @@ def changes(runs: int) -> Result:
     return Result(targets, {"BGP, with 3 leaves and 2 routers": rows})
 
 
-def restarts(runs: int, *, standby: bool) -> Result:
+def restarts(runs: int, *, standby: bool, is_silent: bool = False) -> Result:
     """Kill the leading controller under traffic both ways, with a full table loaded."""
-    what, table, rows = "takeover" if standby else "restart", _table(0), []
-    with _lab(standby=standby) as lab:
-        for router in _ROUTERS:
+    what = "silent " * is_silent + ("takeover" if standby else "restart")
+    table, rows = _table(0), []
+    with bgp_lab(standby=standby) as lab:
+        for router in ROUTERS:
             lab.announce(router, [*table, "::/0"])
         for _ in range(runs):
             _wait_for(lab, ROUTES, ROUTES)
-            outward = [Flows("far", each, _ROUTERS) for each in (_address(table[0]), "2001:db8::9")]
+            outward = [Flows("far", each, ROUTERS) for each in (_address(table[0]), "2001:db8::9")]
             inward = [
                 Flows("edge1", str(a), ["far"]) for a in lab.fabric.endpoints["far"].addresses
             ]
@@ -60,6 +64,8 @@ def restarts(runs: int, *, standby: bool) -> Result:
                 each.count, each.period_s = 8, 0.01
             with running(lab, *outward, *inward):
                 killed_s = time.time()
+                if is_silent:
+                    silence_sessions(lab)
                 lab.kill_leader()
                 _wait_for(lab, ROUTES, ROUTES, since_s=killed_s)
                 seconds = time.time() - killed_s
@@ -70,19 +76,56 @@ def restarts(runs: int, *, standby: bool) -> Result:
     return Result([at_most(f"packets lost in a {what}", total, 0)], {f"Each {what}": rows})
 
 
-def _lab(*, standby: bool = False) -> AbstractContextManager[Lab]:
-    def ends(number: int, end: int) -> dict[str, Any]:
-        return {"ip": f"192.0.2.{4 * number + end}", "ipv6": f"2001:db8:ff:{number}::{end}"}
+def silence_sessions(lab: Lab) -> None:
+    """Drop every packet of the present BGP connections, as when their machine has lost power."""
+    listed = run(*lab.command(None, ["ss", "-Htn", "state", "established", f"dport = {BGP_PORT}"]))
+    ports = ", ".join(line.split()[2].rpartition(":")[2] for line in listed.splitlines())
+    chains = (
+        f"chain {hook} {{ type filter hook {hook} priority 0; "
+        f"tcp {own} {{ {ports} }} tcp {theirs} {BGP_PORT} drop; }}"
+        for hook, own, theirs in (("input", "dport", "sport"), ("output", "sport", "dport"))
+    )
+    run(*lab.command(None, NFT), text="\n".join(["table inet dead_leader {", *chains, "}\n"]))
 
+
+def silent_next_hop(runs: int) -> Result:
+    """Have one of a static route's two routers lose every frame, but not its carrier."""
+    outages_ms = []
+    with _lab(routes=[{"prefix": "0.0.0.0/0", "via": ROUTERS}]) as lab:
+
+        def is_silent() -> bool:
+            return any(each.get("silent") for each in lab.client.get("documents").values())
+
+        for _ in range(runs):
+            with running(lab, flows := Flows("far", "203.0.113.9", ROUTERS, period_s=0.005)):
+                time.sleep(random.uniform(0.3, 0.6))
+                lab.set_loss("edge1", "leaf1", 100)
+                wait_until(is_silent, "edge1 to be given up")
+                time.sleep(0.5)
+                lab.set_loss("edge1", "leaf1", 0)
+                wait_until(lambda: not is_silent(), "edge1 to be back")
+            outages_ms.append(flows.outage_ms)
+    name = "a static route's router falls silent: a flow's longest outage"
+    row = {"median (ms)": round(median(outages_ms)), "longest (ms)": round(max(outages_ms))}
+    return Result([at_most(name, max(outages_ms), 1000, "ms")], {"A silent next hop": [row]})
+
+
+def bgp_lab(*, standby: bool = False) -> AbstractContextManager[Lab]:
+    """Run a lab whose two routers speak BGP."""
+    neighbours = {name: {"asn": 64501 + n, **_ends(n, 2)} for n, name in enumerate(ROUTERS)}
+    return _lab(standby=standby, bgp={"asn": 65000, "neighbours": neighbours})
+
+
+def _ends(number: int, end: int) -> dict[str, Any]:
+    return {"ip": f"192.0.2.{4 * number + end}", "ipv6": f"2001:db8:ff:{number}::{end}"}
+
+
+def _lab(**settings: Any) -> AbstractContextManager[Lab]:
     return site_lab(
         [["edge1", "leaf1"], ["edge2", "leaf2"], ["h1", "leaf1"], ["h2", "leaf2"]],
-        standby=standby,
         hosts={"h1": {}, "h2": {}},
-        routers={name: ends(n, 1) for n, name in enumerate(_ROUTERS)},
-        bgp={
-            "asn": 65000,
-            "neighbours": {r: {"asn": 64501 + n, **ends(n, 2)} for n, r in enumerate(_ROUTERS)},
-        },
+        routers={name: _ends(n, 1) for n, name in enumerate(ROUTERS)},
+        **settings,
     )
 
 
@@ -107,7 +150,7 @@ def _changes_ms(lab: Lab, table: list[str]) -> Iterator[tuple[str, float]]:
         return tell(router, "configure")
 
     _wait_for(lab, 1, 1)
-    for router in _ROUTERS:
+    for router in ROUTERS:
         lab.announce(router, [])
     _wait_for(lab, 0, 0)
     yield _LOAD, _until_written_ms(lab, announce("edge1", table), ROUTES, 0)
@@ -131,7 +174,7 @@ def _changes_ms(lab: Lab, table: list[str]) -> Iterator[tuple[str, float]]:
 
     tell("edge1", "enable", "fabric4")()
     _wait_for(lab, ROUTES - 1, ROUTES)
-    with running(lab, flows := Flows("far", _address(table[1]), _ROUTERS)):
+    with running(lab, flows := Flows("far", _address(table[1]), ROUTERS)):
         time.sleep(0.3)
         lab.set_link("edge1", "leaf1", up=False)
         _wait_for(lab, 0, ROUTES, down=2)
@@ -147,7 +190,7 @@ def _until_written_ms(lab: Lab, change: Callable[[], object], *counts: int, down
 
 def _until_moved_ms(lab: Lab, prefix: str, change: Callable[[], object]) -> float:
     """Return the time from the command to edge1 until the last packet that still went there."""
-    with running(lab, flows := Flows("far", _address(prefix), _ROUTERS, period_s=0.005)):
+    with running(lab, flows := Flows("far", _address(prefix), ROUTERS, period_s=0.005)):
         time.sleep(0.3)
         began_ns = time.monotonic_ns()
         change()
