@@ -221,6 +221,7 @@ def _print_findings(found: "Findings") -> None:
     from treadle_core.units import format_names, format_rate
 
     tenants = (f"{name} ({format_names(nodes, 3)})" for name, nodes in found.tenants.items())
+    sites = (f"{name} ({format_rate(bps)} out)" for name, bps in found.sites.items())
     tiers = " + ".join(map(str, found.tiers.values()))
     tiers += " switches by tier" if found.tiers.keys() - {1} else " switch" + "es" * (tiers != "1")
     ratios = ", ".join(
@@ -233,6 +234,7 @@ def _print_findings(found: "Findings") -> None:
     ring = " > ".join([*found.pfc_cycle, *found.pfc_cycle[:1]])
     lines = {
         found.name: f"{found.hosts:,} hosts, {tiers}, {found.links:,} links",
+        **({"sites": ", ".join(sites)} if found.sites else {}),
         "oversubscription": ratios or "none, with one switch",
         "bisection": format_rate(found.bisection_bps),
         "single failures": ", ".join(weak)

@@ -13,6 +13,7 @@ from treadle_controller.fabric.inventory import SwitchSpec
 from treadle_controller.fabric.model import INT_HEADROOM_BYTES
 from treadle_controller.fabric.port_map import PortMap
 from treadle_controller.fabric.tenants import tenancy_of
+from treadle_controller.fabric.wan import capacity_bps
 from treadle_controller.jobs import roster_on_every_leaf
 from treadle_controller.mechanisms import MECHANISMS
 from treadle_controller.openflow.shortfall import what_is_lost
@@ -57,6 +58,8 @@ class Findings:
     exposed_hosts: dict[str, str]
     """The hosts that have several leaves, but that one failure would still cut off, and why."""
     safe_hosts: int
+    sites: dict[str, int]
+    """The rate of the links out of each site, in b/s."""
     tenants: dict[str, list[str]]
     """Each one's hosts and routers, if any of them names a tenant."""
     host_mtu: int
@@ -105,6 +108,7 @@ def check(fabric: Fabric, profile: Profile | None) -> Findings:
         single_homed_hosts=single_homed,
         exposed_hosts=exposed,
         safe_hosts=len(fabric.hosts) - single_homed - len(exposed),
+        sites={name: capacity_bps(fabric, name) for name in fabric.spec.sites},
         tenants=_tenants(fabric),
         host_mtu=fabric.mtu,
         fabric_mtu=fabric.mtu + INT_HEADROOM_BYTES,

@@ -93,10 +93,11 @@ def pfc_cycle(fabric: Fabric) -> list[str]:
     if not fabric.irregularity:
         return []  # its shortest paths go up and then down, which cannot close a cycle
     graph = nx.Graph((k.a.node, k.b.node) for k in fabric.links if k.a.node in fabric.switches)
+    waits = nx.DiGraph(_dependencies(fabric, graph))
+    for a, b, *_ in fabric.wan_links:  # which nothing pauses
+        waits.remove_nodes_from([(a.node, b.node), (b.node, a.node)])
     try:
-        return [
-            waiting[0] for waiting, _ in nx.find_cycle(nx.DiGraph(_dependencies(fabric, graph)))
-        ]
+        return [waiting[0] for waiting, _ in nx.find_cycle(waits)]
     except nx.NetworkXNoCycle:
         return []
 

@@ -51,6 +51,12 @@ def _tiers_of(site: str, cabling: Cabling, site_of: Mapping[str, str]) -> Tiers:
     return find_tiers(Cabling(switches, cabling.hosts, cabling.routers, links, [], {}))
 
 
+def capacity_bps(fabric: Fabric, site: str) -> int:
+    """Return the total rate of the links out of a site."""
+    switches = map(fabric.switch, fabric.spec.sites[site])
+    return sum(port.link.rate_bps for switch in switches for port in switch.wan_ports)
+
+
 def wan_between(
     fabric: Fabric, members: Sequence[Endpoint], rank: int, in_site_ns: int
 ) -> Wan | None:
@@ -58,11 +64,10 @@ def wan_between(
     if not fabric.wan_links or len(set(sites := list(map(fabric.site_of, members)))) == 1:
         return None
     numbers = {site: number for number, site in enumerate(fabric.spec.sites)}
-    borders = map(fabric.switches.__getitem__, fabric.spec.sites[sites[rank]])
     longest_ns = max(link.delay_ns for link in fabric.wan_links)
     return Wan(
         tuple(numbers[site] for site in sites),
-        rate_bps=sum(port.link.rate_bps for switch in borders for port in switch.wan_ports),
+        rate_bps=capacity_bps(fabric, sites[rank]),
         round_trip_ns=(len(numbers) - 1) * (2 * longest_ns + in_site_ns) + in_site_ns,
     )
 

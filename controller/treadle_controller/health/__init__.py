@@ -29,6 +29,7 @@ class LinkHealth:
         self.links = LinkMonitor(state.fabric, state.probe_period_ns, state.profile.silence_hold_ns)
         self.links.adopt(state.fabric, state.down, now_ns)
         self.losses = LossMonitor(state.fabric.spec.telemetry.loss, state.probe_period_ns)
+        self.losses.adopt(state.fabric)
         self.neighbours = Neighbours()
         self._remedies: dict[Link, str] = {}
         """The links that a remedy asks to avoid, with its reasons."""
@@ -58,7 +59,7 @@ class LinkHealth:
         """Follow a change of the fabric."""
         self.links.adopt(new.fabric, new.down - old.down, now_ns)
         kept = set(old.fabric.links).intersection(new.fabric.links)
-        self.losses.settings = new.fabric.spec.telemetry.loss
+        self.losses.adopt(new.fabric)
         self.losses.keep_only({end for link in kept for end in link[:2]})
         self._remedies = {link: why for link, why in self._remedies.items() if link in kept}
 

@@ -19,6 +19,8 @@ _FLAP_MEMORY_NS = 120 * 10**9
 _FIRST_PENALTY_NS = 10**9
 _MAX_PENALTY_NS = 60 * 10**9
 _STARTUP_HOLD_FACTOR = 20
+_WAN_HOLD_NS, _WAN_HOLD_DELAYS = 500_000_000, 4
+"""A WAN link often loses a few probes in a row, and its ends take round trips to agree."""
 _HEALTHY = LinkReport(0, 0)
 
 
@@ -218,6 +220,9 @@ class LinkMonitor:
         # A switch that has never reported may still be getting its program.
         starting = link.a.node not in self._reports or link.b.node not in self._reports
         hold_ns = self._silence_hold_ns * (_STARTUP_HOLD_FACTOR if starting else 1)
+        if link in self._fabric.wan_links:
+            settling_ns = _WAN_HOLD_DELAYS * link.delay_ns + self._settling_ns
+            hold_ns = max(hold_ns, _WAN_HOLD_NS + settling_ns)
         return max(hold_ns, _FIRST_PENALTY_NS if now_ns < record.needed_until_ns else 0)
 
     def _prolong_holds(self, switch: str, now_ns: int) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from treadle_controller.fabric import End
+from treadle_controller.fabric import End, Fabric
 from treadle_controller.fabric.telemetry import LossSettings
 from treadle_core.wire.link_reports import LossReport
 
@@ -20,6 +20,8 @@ _LONGEST_QUIET_NS = 3600 * 10**9
 # A link that is routed around carries only probes. It has healed once it has carried enough of
 # them to have lost this many at its old rate, which a lossy link does once in a thousand times.
 _EXPECTED_LOSSES = 7
+_WAN_THRESHOLD = 0.05
+"""A WAN link is lossy only beyond this and twice its `loss`. Its transport is made for less."""
 
 
 class _Sample(NamedTuple):
@@ -48,6 +50,7 @@ class LossMonitor:
         self.settings = settings
         self.lossy: dict[End, float] = {}
         self._probe_period_ns = probe_period_ns
+        self._wan_thresholds: dict[End, float] = {}
         self._records: dict[End, _Record] = {}
         self._heals_at_ns: dict[End, int] = {}
 
@@ -55,6 +58,15 @@ class LossMonitor:
     def deadline_ns(self) -> int | None:
         """When `on_timer` is next due."""
         return min(self._heals_at_ns.values(), default=None)
+
+    def adopt(self, fabric: Fabric) -> None:
+        """Take a fabric's settings, and the losses that are usual on its WAN links."""
+        self.settings = fabric.spec.telemetry.loss
+        self._wan_thresholds = {
+            end: max(self.settings.threshold, _WAN_THRESHOLD, 2 * fabric.losses.get(link, 0))
+            for link in fabric.wan_links
+            for end in (link.a, link.b)
+        }
 
     def on_report(self, end: End, report: LossReport, now_ns: int, dead_ns: int = -1) -> None:
         """Take a port's counts. Losses are ignored in a span that includes the outage `dead_ns`."""
@@ -74,13 +86,14 @@ class LossMonitor:
             return
         last = record.samples[-1]
         record.samples.append(sample := _Sample(now_ns, last.sent + sent, last.lost + lost))
-        if not record.first and (first := self._start_of_losses(record)):
+        threshold = self._wan_thresholds.get(end, self.settings.threshold)
+        if not record.first and (first := self._start_of_losses(record, threshold)):
             recent = record.healed_ns is not None and now_ns - record.healed_ns < _RELAPSE_NS
             record.first, record.relapses = first, record.relapses + 1 if recent else 0
         if record.first:
             share = (sample.lost - record.first.lost) / (sample.sent - record.first.sent)
             self.lossy[end] = share
-            if share >= self.settings.threshold or end not in self._heals_at_ns:
+            if share >= threshold or end not in self._heals_at_ns:
                 self._heals_at_ns[end] = now_ns + self._quiet_ns(record, share)
 
     def on_timer(self, now_ns: int) -> None:
@@ -98,7 +111,7 @@ class LossMonitor:
             self.lossy.pop(end, None)
             self._heals_at_ns.pop(end, None)
 
-    def _start_of_losses(self, record: _Record) -> _Sample | None:
+    def _start_of_losses(self, record: _Record, threshold: float) -> _Sample | None:
         """Return where the latest run of losses began, if it is long and heavy enough to count."""
         samples, persistence_ns = list(record.samples), self.settings.persistence
         for start in reversed(range(len(samples) - _LEAST_REPORTS)):
@@ -111,7 +124,7 @@ class LossMonitor:
                 steps = [(b.lost - a.lost, b.sent - a.sent) for a, b in pairwise(samples[start:])]
                 steps.remove(max(steps))  # one burst must not make a few stray losses look bad
                 lost, sent = map(sum, zip(*steps, strict=True))
-                return first if lost >= self.settings.threshold * sent else None
+                return first if lost >= threshold * sent else None
         return None
 
     def _quiet_ns(self, record: _Record, share: float) -> int:

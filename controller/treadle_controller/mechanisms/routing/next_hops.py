@@ -34,6 +34,12 @@ class LivePorts:
 
     fabric: Fabric
     hops: list[tuple[NextHop, SwitchSet]]
+    wan_ports: frozenset[int]
+
+    def detours(self, neighbours: SwitchSet) -> list[NextHop]:
+        """Return the ports to these. Another site is a last resort."""
+        found = [hop for hop, peer in self.hops if peer & neighbours]
+        return [hop for hop in found if hop.port not in self.wan_ports] or found
 
 
 class NextSwitches(NamedTuple):
@@ -58,7 +64,7 @@ def live_ports(
         for number, link, (peer, _), _ in switch.fabric_ports
         if number not in dead and peer not in drained
     ]
-    return LivePorts(fabric, hops)
+    return LivePorts(fabric, hops, frozenset(port.number for port in switch.wan_ports))
 
 
 class NextSwitchFinder:
@@ -123,7 +129,7 @@ def groups_to_leaves(ports: LivePorts, nexts: NextSwitches) -> list[GroupTo]:
     for hop, peer in ports.hops:
         if peer & nexts.destinations:
             direct[hop.node] = (*direct.get(hop.node, ()), hop)
-    detours = [hop for hop, peer in ports.hops if peer & nexts.detours]
+    detours = ports.detours(nexts.detours)
     return [(_group(direct[leaf.id], detours), [leaf]) for leaves in pods for leaf in leaves]
 
 
@@ -138,7 +144,7 @@ def group_through(ports: LivePorts, through: _Through, detours: SwitchSet) -> Ec
         for hop, peer in ports.hops
         if peer & switches
     )
-    return _group(tuple(hops), [hop for hop, peer in ports.hops if peer & detours])
+    return _group(tuple(hops), ports.detours(detours))
 
 
 def _group(hops: tuple[NextHop, ...], detours: list[NextHop]) -> EcmpGroup:
