@@ -177,6 +177,16 @@ class Job:
         collectives = self._communicator.report.read() if self._communicator else []
         return sorted(collectives + self.experts.report.read())
 
+    @property
+    def sites(self) -> list[list[int]]:
+        """The ranks of each site."""
+        return [list(self._placement.site_of(each)) for each in self._placement.gateways]
+
+    @property
+    def wan_bytes(self) -> int:
+        """How many bytes of this rank's messages other sites have had. Resends do not count."""
+        return self._communicator.mail.wan_bytes if self._communicator else 0
+
     def all_reduce(
         self,
         array: ArrayLike,

@@ -54,6 +54,11 @@ class Mail:
         if len(placement.neighbours) > 1:
             self._local = session.open_local_links(self._on_local_message)
 
+    @property
+    def wan_bytes(self) -> int:
+        """What `Job.wan_bytes` says. Any thread may read it."""
+        return self._wan.confirmed_bytes if self._wan else 0
+
     def check_allowed(self) -> None:
         """Raise an error if the job cannot have messages."""
         if self._session.membership.job.options.get(REPLACEMENT_OPTION):

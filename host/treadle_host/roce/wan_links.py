@@ -44,6 +44,7 @@ class WanLinks:
         self._on_message, self._on_news, self._has_news = on_message, on_news, True
         self._unconfirmed: dict[tuple[int, int], deque[tuple[bytearray, OnConfirmed]]]
         self._unconfirmed = defaultdict(deque)
+        self.confirmed_bytes = 0
         # A job's id is used again, perhaps while its last packets are still on a long link.
         partition = checksum((job.id, job.joined))
         self._entropy = checksum((partition, placement.rank))
@@ -117,6 +118,7 @@ class WanLinks:
         if ended.outcome is Outcome.FAILED:
             raise TreadleError("the NIC lost a message: it was too long, or memory is short")
         if ended.outcome is Outcome.SENT:
+            self.confirmed_bytes += ended.size_bytes
             self._unconfirmed[rank, channel].popleft()[1]()
         else:
             self._on_message(rank, channel, bytearray(ended.data or b""))

@@ -1,6 +1,6 @@
 """`treadle bench wan`: the transport between sites. All its parts but `lab` run in virtual time."""
 
-from treadle_lab.bench.wan import messages, streams
+from treadle_lab.bench.wan import in_lab, messages, streams
 
 PARTS = {
     "goodput": streams.goodput,
@@ -9,4 +9,5 @@ PARTS = {
     "connections": streams.connections,
     "sharing": streams.sharing,
     "paths": streams.paths,
+    "lab": in_lab.run,
 }

@@ -49,7 +49,6 @@ class Wan:
                 "hosts": list(hosts),
                 "sites": {"west": ["west"], "east": ["east"]},
                 "links": [*map(list, hosts.items()), *[long] * self.links],
-                "controller": {"probe_period": "100 s"},
             }
         )
 
