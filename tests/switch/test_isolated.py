@@ -61,6 +61,11 @@ def test_the_data_plane_is_clean_under_asan_and_ubsan():
 
 
 @pytest.mark.slow
+def test_an_embedder_on_several_threads_is_clean_under_asan_and_ubsan():
+    run_suites([], "../lab/sim/test_threads.py", **sanitizers())
+
+
+@pytest.mark.slow
 def test_the_packet_thread_is_clean_under_asan_and_ubsan():
     need_namespace()
     run_suites(NAMESPACE, "on_veth.py", "-k", "not command", **sanitizers())

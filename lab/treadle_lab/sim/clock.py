@@ -211,7 +211,12 @@ class Clock:
     def _run(self, condition: Callable[[], object], deadline_ns: int) -> bool:
         if self._task:
             raise RuntimeError("a function under `gather` can wait only with `wait` or `run_for`")
-        deadline_ns = min(deadline_ns, MAX_TIME_NS)
+        try:
+            return self._run_events(condition, min(deadline_ns, MAX_TIME_NS))
+        finally:
+            self.catch_up()  # even after an error, so that no thread is left at work on a switch
+
+    def _run_events(self, condition: Callable[[], object], deadline_ns: int) -> bool:
         lib, sim, timers = self._lib, self._sim, self._timers
         reached_deadline = False
         while True:
@@ -219,7 +224,6 @@ class Clock:
                 self.catch_up()
             self._do_what_is_due()
             if (holds := bool(condition())) or reached_deadline:
-                self.catch_up()
                 return holds
             until_ns = max(0, min(timers[0][0], deadline_ns)) if timers else deadline_ns
             reached_deadline = lib.sim_run(sim, until_ns) and until_ns == deadline_ns

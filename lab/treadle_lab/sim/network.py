@@ -103,7 +103,7 @@ class Network:
             for name, switch in fabric.switches.items()
         }
         self._nodes: dict[str, int] = {}
-        for name, switch in self.switches.items():
+        for name, switch in self._switches.items():
             pipeline = self._ffi.cast("void *", switch.address)
             self._nodes[name] = _added(self._lib.sim_add_switch(self.sim, pipeline, shared[name]))
         self._switch_names = list(self._nodes)
@@ -113,13 +113,13 @@ class Network:
         """Both directions of every link."""
         self.wire_from: Mapping[End, Wire] = {wire.source: wire for wire in self.wires}
         self._cut: set[Link] = set()
-        self._restarts: dict[str, int] = dict.fromkeys(self.switches, 0)
+        self._restarts: dict[str, int] = dict.fromkeys(self._switches, 0)
 
         self.control = ControlPlane(
             first,
             self.program,
             mechanisms,
-            self.switches,
+            self._switches,
             self.ports,
             self.clock,
             self._packet_out,
@@ -132,7 +132,7 @@ class Network:
     @property
     def switches(self) -> Mapping[str, treadle_switch.Switch]:
         """The switches by name, as they are now."""
-        self.clock.catch_up()
+        self._lib.sim_show_switches(self.sim)
         return self._switches
 
     def use_threads(self, threads: int) -> None:
@@ -207,7 +207,7 @@ class Network:
         if down_ns:
             self._update_carriers(links)
         self._lib.sim_flush(self.sim, self._nodes[switch])
-        self.switches[switch].reset()
+        self._switches[switch].reset()
         self.control.on_switch_down(switch)
 
         def come_up() -> None:
@@ -251,6 +251,11 @@ class Network:
     def shared_windows(self) -> int:
         """How many steps of time, each a link's delay, have had work enough for several threads."""
         return int(self._lib.sim_shared_windows(self.sim))
+
+    @property
+    def head_starts(self) -> int:
+        """In how many of those the switches could start while the hosts still ran."""
+        return int(self._lib.sim_head_starts(self.sim))
 
     # Building.
 

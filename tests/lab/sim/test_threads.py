@@ -1,5 +1,8 @@
 """Several threads give a run the very results that one does."""
 
+import gc
+import weakref
+
 import pytest
 
 from treadle_core.errors import TreadleError
@@ -36,7 +39,7 @@ def run(path, threads):
 def test_threads_change_no_result(tmp_path, mode, threads):
     (path := tmp_path / "busy.yaml").write_text(BUSY.replace("MODE", mode))
     (one, expected), (several, result) = run(path, 1), run(path, threads)
-    assert (one.shared_windows, several.shared_windows > 30) == (0, True)
+    assert (one.shared_windows, several.head_starts > 30) == (0, True)
     totals = several.totals()
     assert all([totals.marks, totals.pauses, totals.lost, several.control.writes])
     assert (several.counters() == one.counters()).all()
@@ -51,6 +54,44 @@ def test_a_capture_of_a_switchs_port_keeps_to_one_thread(tmp_path):
     simulation.run()
     assert frames
     assert simulation.network.shared_windows == 0
+
+
+def interrupted(path, threads):
+    """Every 730 ns, send a switch a frame or read the counters, which ends a window early."""
+    simulation = Simulation(load_scenario(path, {"limit": "80 us"}))
+    network, seen = simulation.network, []
+    network.use_threads(threads)
+    network.clock.every(1460, network.control._query_links)
+    network.clock.after(
+        730, lambda: network.clock.every(1460, lambda: seen.append(network.totals()))
+    )
+    return network, (simulation.run().flows, seen)
+
+
+def test_a_head_start_changes_nothing_for_python_that_acts_within_a_window(tmp_path):
+    (path := tmp_path / "busy.yaml").write_text(BUSY.replace("MODE", "ici"))
+    (_, expected), (several, result) = interrupted(path, 1), interrupted(path, 2)
+    assert several.head_starts > 30
+    assert result == expected
+
+
+def test_switches_that_a_program_holds_never_run_beside_the_hosts(tmp_path):
+    (path := tmp_path / "busy.yaml").write_text(BUSY.replace("MODE", "ici"))
+    simulation = Simulation(load_scenario(path, {"limit": "30 us"}))
+    simulation.network.use_threads(2)
+    assert "leaf1" in simulation.network.switches
+    simulation.run()
+    assert (simulation.network.shared_windows > 0, simulation.network.head_starts) == (True, 0)
+
+
+def test_a_network_can_be_collected_with_packets_in_its_queues(tmp_path):
+    (path := tmp_path / "busy.yaml").write_text(BUSY.replace("MODE", "ici"))
+    network, _ = run(path, 2)
+    assert network.totals().queued_bytes
+    gone = weakref.ref(network)
+    del network, _
+    gc.collect()
+    assert gone() is None
 
 
 def test_too_many_threads_are_refused(tmp_path):

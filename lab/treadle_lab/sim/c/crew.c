@@ -6,6 +6,10 @@
  * order of those matters. So it writes them as letters. When all turns have ended, the letters are
  * delivered in the order of the switches, which is the order in which one thread would have acted.
  *
+ * While the caller's thread runs the hosts, the others give some switches a head start: the first
+ * part of their turn, up to a time that the hosts have passed. They never go further, since Python
+ * may end the window at the hosts' time. The hosts' events for switches are then letters too.
+ *
  * Each thread has a struct sim of its own, for its clock, its calendar and its free blocks. The
  * network itself, and the hosts' part of the window, stay with the caller's.
  */
@@ -22,6 +26,18 @@ enum {
     YIELDS_BEFORE_SLEEP = 20000,
 };
 
+/* Consecutive switches, whose turns one thread takes in order. */
+struct group {
+    _Alignas(CACHE_LINE) atomic_bool is_taken;
+    int first, end;
+    struct post_box box;
+};
+
+/* What the other threads are to do. Any other order is the time to which a head start may go. */
+#define ORDER_WAIT 0
+#define ORDER_SHARE (NEVER - 1)
+#define ORDER_LEAVE NEVER
+
 struct member {
     struct crew *crew;
     struct sim *own;
@@ -32,14 +48,17 @@ struct member {
 struct crew {
     struct sim *sim;
     atomic_int size;
-    bool is_leaving;
     struct member members[SIM_MAX_THREADS]; /* the first is the caller's thread */
     struct group groups[GROUPS];
+    struct post_box from_hosts;
     struct depot depot;
+    uint64_t window_end_ns; /* as it was when the window opened */
 
-    _Alignas(CACHE_LINE) atomic_uint arrived, meetings;
+    _Alignas(CACHE_LINE) atomic_uint_fast64_t order;
+    _Alignas(CACHE_LINE) atomic_uint_fast64_t meetings;
+    atomic_uint arrived;
     pthread_mutex_t lock;
-    pthread_cond_t met;
+    pthread_cond_t changed;
 };
 
 bool mailbox_grow(struct mailbox *mailbox) {
@@ -52,49 +71,70 @@ bool mailbox_grow(struct mailbox *mailbox) {
     return true;
 }
 
-/* A barrier. Waking a thread takes as long as hundreds of events, so it sleeps only late. */
+static void announce(struct crew *crew, atomic_uint_fast64_t *word, uint64_t value) {
+    pthread_mutex_lock(&crew->lock);
+    *word = value;
+    pthread_mutex_unlock(&crew->lock);
+    pthread_cond_broadcast(&crew->changed);
+}
+
+/* Waking a thread takes as long as hundreds of events, so it sleeps only late. */
+static uint64_t await_change(struct crew *crew, atomic_uint_fast64_t *word, uint64_t seen) {
+    for (int yields = 0; yields < YIELDS_BEFORE_SLEEP && *word == seen; yields++)
+        sched_yield();
+    if (*word == seen) {
+        pthread_mutex_lock(&crew->lock);
+        while (*word == seen)
+            pthread_cond_wait(&crew->changed, &crew->lock);
+        pthread_mutex_unlock(&crew->lock);
+    }
+    return *word;
+}
+
+/* A barrier. */
 static void meet(struct crew *crew) {
-    unsigned meeting = crew->meetings;
+    uint64_t meeting = crew->meetings;
     if (++crew->arrived == (unsigned)crew->size) {
         crew->arrived = 0;
-        pthread_mutex_lock(&crew->lock);
-        crew->meetings++;
-        pthread_mutex_unlock(&crew->lock);
-        pthread_cond_broadcast(&crew->met);
-        return;
+        announce(crew, &crew->meetings, meeting + 1);
+    } else {
+        await_change(crew, &crew->meetings, meeting);
     }
-    for (int yields = 0; yields < YIELDS_BEFORE_SLEEP; yields++) {
-        if (crew->meetings != meeting)
-            return;
-        sched_yield();
-    }
-    pthread_mutex_lock(&crew->lock);
-    while (crew->meetings == meeting)
-        pthread_cond_wait(&crew->met, &crew->lock);
-    pthread_mutex_unlock(&crew->lock);
+}
+
+/* Runs a switch through the thread's own `window_end_ns`. */
+static void run_switch(struct member *member, struct group *group, int index) {
+    struct sim *sim = member->crew->sim, *own = member->own;
+    struct node *node = sim->switches.items[index];
+    if (!readmit_postponed(node, own->postpones_until_ns ? own->window_end_ns : NEVER))
+        run_out_of_memory(own);
+    own->box = &group->box;
+    node->sim = own;
+    take_turn(own, node);
+    node->sim = sim;
+}
+
+/* Only a group's first switch can have one, or the group's letters would be out of order. */
+static void give_head_start(struct member *member, uint64_t until_ns) {
+    struct crew *crew = member->crew;
+    member->own->window_end_ns = until_ns;
+    member->own->postpones_until_ns = crew->window_end_ns;
+    for (int i = member->index; i < GROUPS && crew->order < ORDER_SHARE; i += crew->size)
+        if (crew->groups[i].first < crew->groups[i].end)
+            run_switch(member, &crew->groups[i], crew->groups[i].first);
+    member->own->postpones_until_ns = 0;
 }
 
 static void run_group(struct member *member, struct group *group) {
-    struct sim *sim = member->crew->sim, *own = member->own;
     if (group->is_taken || atomic_exchange(&group->is_taken, true))
         return;
-    own->group = group;
-    group->to_hosts.count = 0;
-    for (int thread = 0; thread < member->crew->size; thread++)
-        group->to_switches[thread].count = 0;
-    for (int i = group->first; i < group->end; i++) {
-        struct node *node = sim->switches.items[i];
-        node->sim = own;
-        take_turn(own, node);
-        node->sim = sim;
-    }
+    for (int i = group->first; i < group->end; i++)
+        run_switch(member, group, i);
 }
 
 /* A thread keeps to the same switches, which its cache holds, and then helps with the others. */
 static void run_groups(struct member *member) {
     struct crew *crew = member->crew;
-    member->own->is_large = crew->sim->is_large;
-    member->own->window_ns = crew->sim->window_ns;
     member->own->window_end_ns = crew->sim->window_end_ns;
     for (int i = member->index; i < GROUPS; i += crew->size)
         run_group(member, &crew->groups[i]);
@@ -102,19 +142,18 @@ static void run_groups(struct member *member) {
         run_group(member, &crew->groups[i]);
 }
 
-static void deliver_to_switches(struct member *member) {
-    for (int group = 0; group < GROUPS; group++) {
-        const struct mailbox *mailbox = &member->crew->groups[group].to_switches[member->index];
-        for (uint32_t i = 0; i < mailbox->count; i++) {
-            const struct letter *letter = &mailbox->letters[i];
-            bool is_far = letter->kind == LETTER_FAR_EVENT;
-            if (!inbox_add(&letter->node->inbox, letter->event, letter->time_ns, is_far))
-                run_out_of_memory(member->own);
-        }
+static void deliver_to_switches(struct member *member, struct post_box *box) {
+    struct mailbox *mailbox = &box->to_switches[member->index];
+    for (uint32_t i = 0; i < mailbox->count; i++) {
+        const struct letter *letter = &mailbox->letters[i];
+        bool is_far = letter->kind == LETTER_FAR_EVENT;
+        if (!inbox_add(&letter->node->inbox, letter->event, letter->time_ns, is_far))
+            run_out_of_memory(member->own);
     }
+    mailbox->count = 0;
 }
 
-static void deliver_to_hosts(struct sim *sim, const struct mailbox *mailbox) {
+static void deliver_to_hosts(struct sim *sim, struct mailbox *mailbox) {
     enum { AHEAD = 8 };
     for (uint32_t i = 0; i < mailbox->count; i++) {
         const struct letter *letter = &mailbox->letters[i];
@@ -127,18 +166,39 @@ static void deliver_to_hosts(struct sim *sim, const struct mailbox *mailbox) {
         else if (!calendar_add(&sim->hosts, letter->event, letter->time_ns))
             run_out_of_memory(sim);
     }
+    mailbox->count = 0;
+}
+
+/* Every thread's part in ending a window. */
+static void share_turns(struct member *member) {
+    struct crew *crew = member->crew;
+    meet(crew); /* the head start has ended */
+    if (member->index == 0)
+        crew->order = ORDER_WAIT;
+    deliver_to_switches(member, &crew->from_hosts);
+    meet(crew);
+    run_groups(member);
+    meet(crew);
+    for (int i = 0; member->index == 0 && i < GROUPS; i++)
+        deliver_to_hosts(crew->sim, &crew->groups[i].box.to_hosts);
+    for (int i = 0; i < GROUPS; i++)
+        deliver_to_switches(member, &crew->groups[i].box);
+    meet(crew);
 }
 
 static void *serve(void *argument) {
     struct member *member = argument;
     struct crew *crew = member->crew;
-    for (meet(crew); !crew->is_leaving; meet(crew)) {
-        run_groups(member);
-        meet(crew);
-        deliver_to_switches(member);
-        meet(crew);
+    for (uint64_t order = ORDER_WAIT;;) {
+        if ((order = await_change(crew, &crew->order, order)) == ORDER_LEAVE)
+            return NULL;
+        if (order == ORDER_SHARE) {
+            share_turns(member);
+            order = ORDER_WAIT;
+        } else {
+            give_head_start(member, order);
+        }
     }
-    return NULL;
 }
 
 bool crew_can_help(const struct sim *sim) {
@@ -146,18 +206,25 @@ bool crew_can_help(const struct sim *sim) {
            !sim->traced_flow && !sim->records_paths;
 }
 
+void crew_open_window(struct sim *sim) {
+    /* A host's tap could read a switch's counters, and nothing can catch up within a run. */
+    sim->gives_head_start = !sim->switches_are_shown && !sim->tapped_ports;
+    sim->head_starts += sim->gives_head_start;
+    sim->box = sim->gives_head_start ? &sim->crew->from_hosts : NULL;
+    sim->crew->window_end_ns = sim->window_end_ns;
+}
+
+void crew_allow(struct crew *crew, uint64_t until_ns) { announce(crew, &crew->order, until_ns); }
+
 void crew_run_switches(struct sim *sim) {
     struct crew *crew = sim->crew;
     sim->shared_windows++;
+    sim->box = NULL;
+    sim->gives_head_start = false;
     for (int i = 0; i < GROUPS; i++)
         crew->groups[i].is_taken = false;
-    meet(crew);
-    run_groups(crew->members);
-    meet(crew);
-    for (int i = 0; i < GROUPS; i++)
-        deliver_to_hosts(sim, &crew->groups[i].to_hosts);
-    deliver_to_switches(crew->members);
-    meet(crew);
+    announce(crew, &crew->order, ORDER_SHARE);
+    share_turns(crew->members);
     for (int i = 0; i < crew->size; i++) {
         struct sim *own = crew->members[i].own;
         sim->events += own->events;
@@ -183,6 +250,8 @@ static bool add_member(struct crew *crew, int index) {
     if (!member->own)
         return false;
     member->own->depot = &crew->depot;
+    member->own->window_ns = crew->sim->window_ns;
+    member->own->is_large = crew->sim->is_large;
     if (index == 0 || start(member))
         return true;
     free_memory(member->own);
@@ -194,10 +263,9 @@ int sim_use_threads(struct sim *sim, int threads) {
     if (!crew)
         return 0;
     crew->sim = sim;
-    crew->size = -1; /* no meeting ends before all are here */
     pthread_mutex_init(&crew->lock, NULL);
     pthread_mutex_init(&crew->depot.lock, NULL);
-    pthread_cond_init(&crew->met, NULL);
+    pthread_cond_init(&crew->changed, NULL);
     int size = 0;
     while (size < MIN(threads, SIM_MAX_THREADS) && add_member(crew, size))
         size++;
@@ -216,17 +284,22 @@ int sim_use_threads(struct sim *sim, int threads) {
     return size;
 }
 
+void crew_stop(struct crew *crew) {
+    announce(crew, &crew->order, ORDER_LEAVE);
+    for (int i = 1; i < crew->size; i++)
+        pthread_join(crew->members[i].thread, NULL);
+}
+
+static void free_letters(struct post_box *box) {
+    free(box->to_hosts.letters);
+    for (int i = 0; i < SIM_MAX_THREADS; i++)
+        free(box->to_switches[i].letters);
+}
+
 void crew_free(struct crew *crew) {
-    crew->is_leaving = true;
-    meet(crew);
-    for (int i = 0; i < crew->size; i++) {
-        if (i)
-            pthread_join(crew->members[i].thread, NULL);
+    for (int i = 0; i < crew->size; i++)
         free_memory(crew->members[i].own);
-    }
-    for (struct group *group = crew->groups; group < crew->groups + GROUPS; group++) {
-        free(group->to_hosts.letters);
-        for (int i = 0; i < crew->size; i++)
-            free(group->to_switches[i].letters);
-    }
+    for (int i = 0; i < GROUPS; i++)
+        free_letters(&crew->groups[i].box);
+    free_letters(&crew->from_hosts);
 }

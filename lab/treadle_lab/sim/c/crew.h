@@ -41,10 +41,8 @@ struct mailbox {
     uint32_t count, capacity;
 };
 
-/* Consecutive switches, whose turns one thread takes in order. */
-struct group {
-    _Alignas(64) atomic_bool is_taken;
-    int first, end;
+/* The letters of one writer: some switches' turns, or the hosts. */
+struct post_box {
     struct mailbox to_hosts;                     /* and to the judge and the observer */
     struct mailbox to_switches[SIM_MAX_THREADS]; /* by the thread that delivers it */
 };
@@ -53,7 +51,12 @@ RARE bool mailbox_grow(struct mailbox *mailbox);
 
 /* Whether the next turns have work enough to share, and call no tap or trace. */
 bool crew_can_help(const struct sim *sim);
+/* Starts a window in which the switches get a head start, if they may. */
+void crew_open_window(struct sim *sim);
+/* Lets the head start go through `until_ns`, which the hosts have passed. */
+void crew_allow(struct crew *crew, uint64_t until_ns);
 void crew_run_switches(struct sim *sim);
+void crew_stop(struct crew *crew);
 void crew_free(struct crew *crew);
 
 #pragma GCC visibility pop

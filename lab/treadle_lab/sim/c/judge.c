@@ -35,8 +35,8 @@ struct flow *flow_numbered(struct sim *sim, uint32_t number) {
 static void submit(struct sim *sim, enum letter_kind kind, struct port *port, union tag tag,
                    uint64_t time_ns) {
     struct letter letter = {.port = port, .tag_bits = tag.bits, .time_ns = time_ns, .kind = kind};
-    if (sim->group)
-        post(sim, &sim->group->to_hosts, letter);
+    if (is_in_shared_turn(sim))
+        post(sim, &sim->box->to_hosts, letter);
     else
         judge_letter(sim, &letter);
 }

@@ -146,6 +146,7 @@ void sim_set_faults(struct sim *sim, int port, const struct sim_faults *faults) 
 
 void sim_set_tap(struct sim *sim, int port, bool on) {
     sim_catch_up(sim);
+    sim->tapped_ports += on - port_at(sim, port)->tapped;
     if (port_at(sim, port)->node->pipeline)
         sim->tapped_switch_ports += on - port_at(sim, port)->tapped;
     port_at(sim, port)->tapped = on;

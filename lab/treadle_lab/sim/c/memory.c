@@ -84,6 +84,7 @@ void free_memory(struct sim *sim) {
     for (int i = 0; i < sim->switches.count; i++) {
         struct node *node = sim->switches.items[i];
         free(node->inbox.near);
+        free(node->postponed.near);
         free(node->inbox.far.items);
     }
     for (int i = 0; i < sim->slabs.count; i++)

@@ -131,6 +131,7 @@ struct node {
     _Alignas(CACHE_LINE) struct sim *sim;
     uint64_t free_bytes; /* of the shared buffer */
     struct inbox inbox;
+    struct inbox postponed; /* what a head start has scheduled for the rest of its window */
     struct port *ports[TSW_PORTS];
     int index, last_port;
     uint32_t event_sequence;
@@ -185,6 +186,8 @@ struct sim {
     uint32_t cost_per_byte[SIM_QUEUES]; /* in a port's virtual time */
     uint64_t now_ns; /* of the event being handled, or else the hosts' time */
     uint64_t window_ns, window_end_ns;
+    uint64_t postpones_until_ns; /* in a head start, the whole window's end, and otherwise 0 */
+    uint64_t next_step_ns;       /* when the hosts next extend the head start */
     struct node *whose_turn;
     uint32_t events; /* in this call of sim_run */
     bool running, has_window, interrupted, out_of_memory;
@@ -194,15 +197,17 @@ struct sim {
     uint32_t traced_flow, flow_capacity;
     bool records_paths;
     struct flow *flows;
-    uint64_t traversals, shared_windows;
+    uint64_t traversals, shared_windows, head_starts;
     struct list nodes, switches, ports, attachments, slabs;
     struct attachment *first_with_news, *last_with_news;
     char *slab_next, *slab_end;
     struct crew *crew;      /* NULL with one thread, as is the next */
     struct depot *depot;
-    struct group *group;    /* only in a thread's own sim: the group whose turns it is taking */
+    struct post_box *box;   /* where events for others go while threads are at work, or NULL */
+    bool gives_head_start;  /* in this window, from now on */
+    bool switches_are_shown; /* see sim_show_switches */
     uint32_t switch_events; /* in the last window */
-    int tapped_switch_ports;
+    int tapped_ports, tapped_switch_ports;
     struct free_list free_blocks[BLOCK_SIZES];
     uint8_t frame[ENGINE_MAX_FRAME];
     struct calendar hosts, turn;
@@ -219,6 +224,7 @@ void free_memory(struct sim *sim);
 /* turns.c */
 RARE bool inbox_grow(struct inbox *inbox);
 void take_turn(struct sim *sim, struct node *node);
+bool readmit_postponed(struct node *node, uint64_t until_ns);
 
 /* links.c */
 void link_send(struct sim *sim, struct port *port, const tsw_frame *frame);
@@ -284,6 +290,8 @@ static inline bool inbox_add(struct inbox *inbox, struct event *event, uint64_t 
     return true;
 }
 
+static inline bool is_in_shared_turn(const struct sim *sim) { return sim->box && sim->whose_turn; }
+
 static inline void post(struct sim *sim, struct mailbox *mailbox, struct letter letter) {
     if (mailbox->count < mailbox->capacity || mailbox_grow(mailbox))
         mailbox->letters[mailbox->count++] = letter;
@@ -294,15 +302,22 @@ static inline void post(struct sim *sim, struct mailbox *mailbox, struct letter 
 __attribute__((always_inline))
 static inline void schedule(struct sim *sim, struct node *node, struct event *event,
                             uint64_t time_ns) {
-    bool is_in_turn = node == sim->whose_turn && time_ns <= sim->window_end_ns;
+    bool is_own = node == sim->whose_turn, has_room = true;
     bool is_far = time_ns - now_ns(sim) > NEAR_WINDOWS * sim->window_ns;
-    struct group *group = sim->group;
-    if (group && !is_in_turn)
-        post(sim, node->pipeline ? &group->to_switches[node->home_thread] : &group->to_hosts,
-             (struct letter){{node}, {event}, time_ns, is_far ? LETTER_FAR_EVENT : LETTER_EVENT});
-    else if (is_in_turn || !node->pipeline
-                 ? !calendar_add(is_in_turn ? &sim->turn : &sim->hosts, event, time_ns)
-                 : !inbox_add(&node->inbox, event, time_ns, is_far))
+    struct letter letter = {{node}, {event}, time_ns, is_far ? LETTER_FAR_EVENT : LETTER_EVENT};
+    if (is_own && time_ns <= sim->window_end_ns)
+        has_room = calendar_add(&sim->turn, event, time_ns);
+    else if (!node->pipeline && is_in_shared_turn(sim))
+        post(sim, &sim->box->to_hosts, letter);
+    else if (!node->pipeline)
+        has_room = calendar_add(&sim->hosts, event, time_ns);
+    else if (!sim->box)
+        has_room = inbox_add(&node->inbox, event, time_ns, is_far);
+    else if (is_own && time_ns <= sim->postpones_until_ns)
+        has_room = inbox_add(&node->postponed, event, time_ns, false);
+    else
+        post(sim, &sim->box->to_switches[node->home_thread], letter);
+    if (!has_room)
         run_out_of_memory(sim);
 }
 

@@ -16,6 +16,8 @@ struct sim *sim_new(const struct sim_config *config) {
 }
 
 void sim_free(struct sim *sim) {
+    if (sim->crew)
+        crew_stop(sim->crew);
     for (int port = 0; port < sim->ports.count; port++)
         port_at(sim, port)->has_carrier = false; /* so that flushing sends no PFC resume */
     for (int i = 0; i < sim->switches.count; i++)
@@ -81,9 +83,19 @@ bool sim_out_of_memory(const struct sim *sim) { return sim->out_of_memory; }
 
 uint64_t sim_traversals(const struct sim *sim) { return sim->traversals; }
 
+uint64_t sim_head_starts(const struct sim *sim) { return sim->head_starts; }
+
 uint64_t sim_shared_windows(const struct sim *sim) { return sim->shared_windows; }
 
-void sim_trace_flow(struct sim *sim, uint32_t flow) { sim->traced_flow = flow; }
+void sim_trace_flow(struct sim *sim, uint32_t flow) {
+    sim_catch_up(sim);
+    sim->traced_flow = flow;
+}
+
+void sim_show_switches(struct sim *sim) {
+    sim_catch_up(sim);
+    sim->switches_are_shown = true;
+}
 
 void sim_flush(struct sim *sim, int node) {
     sim_catch_up(sim);
@@ -94,6 +106,7 @@ void sim_packet_out(struct sim *sim, int index, const uint8_t *data, uint32_t si
     struct node *node = sim->nodes.items[index];
     tsw_frame frame = {.data = data, .size = size, .tag = (union tag){.priority = LOSSY}.bits};
     schedule_arrival(sim, &node->cpu, &frame, now_ns(sim));
+    sim->gives_head_start = false; /* or the switch might pass this time before it has the frame */
 }
 
 void sim_read_counters(struct sim *sim, int first, int count, struct sim_counters *out) {
@@ -107,6 +120,7 @@ void sim_read_counters(struct sim *sim, int first, int count, struct sim_counter
 }
 
 void sim_reset_peaks(struct sim *sim) {
+    sim_catch_up(sim);
     for (int i = 0; i < sim->ports.count; i++)
         port_at(sim, i)->counters.peak_bytes = port_at(sim, i)->counters.queued_bytes;
 }

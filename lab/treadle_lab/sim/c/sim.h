@@ -133,6 +133,10 @@ void sim_interrupt(struct sim *sim);
 /* Brings the switches up to the clock, before their tables or registers are touched. The functions
  * here that need it do it themselves. */
 void sim_catch_up(struct sim *sim);
+
+/* Catches up, for a caller that may keep the switches and read them at any time. They then never
+ * run beside the hosts, since what it read would depend on the threads' timing. */
+void sim_show_switches(struct sim *sim);
 uint64_t sim_now_ns(const struct sim *sim);
 bool sim_out_of_memory(const struct sim *sim);
 
@@ -163,6 +167,7 @@ void sim_reset_peaks(struct sim *sim);
 uint64_t sim_traversals(const struct sim *sim);
 /* The windows of time whose work several threads have shared. */
 uint64_t sim_shared_windows(const struct sim *sim);
+uint64_t sim_head_starts(const struct sim *sim); /* the windows that have given one */
 /* Lists up to `capacity` waits among queues paused for `stuck_ns` or more. Returns the total. */
 int sim_read_waits(struct sim *sim, uint64_t stuck_ns, struct sim_wait *out, int capacity);
 

@@ -165,8 +165,8 @@ void deliver_packet_in(struct sim *sim, struct node *node, struct flight *flight
 
 RARE static void send_packet_in(struct sim *sim, struct node *node, const tsw_frame *frame) {
     struct flight *flight = new_flight(sim, &node->cpu, frame);
-    if (flight && sim->group)
-        post(sim, &sim->group->to_hosts,
+    if (flight && is_in_shared_turn(sim))
+        post(sim, &sim->box->to_hosts,
              (struct letter){{node}, {&flight->event}, .kind = LETTER_PACKET_IN});
     else if (flight)
         deliver_packet_in(sim, node, flight);

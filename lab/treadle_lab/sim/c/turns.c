@@ -152,11 +152,26 @@ void take_turn(struct sim *sim, struct node *node) {
     sim->whose_turn = NULL;
 }
 
+/* Moves the postponed events that are due to the inbox. Returns false when memory is short. */
+bool readmit_postponed(struct node *node, uint64_t until_ns) {
+    struct inbox *postponed = &node->postponed;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < postponed->count; i++) {
+        struct pending_event pending = postponed->near[i];
+        if (pending.time_ns > until_ns)
+            postponed->near[kept++] = pending;
+        else if (!inbox_add(&node->inbox, pending.event, pending.time_ns, false))
+            return false;
+    }
+    postponed->count = kept;
+    return true;
+}
+
 /* Brings every switch up to the hosts' time, and so ends the window. */
 static void run_switches(struct sim *sim) {
     uint32_t earlier_events = sim->events;
     sim->window_end_ns = sim->hosts.now_ns;
-    if (crew_can_help(sim))
+    if (sim->box || crew_can_help(sim))
         crew_run_switches(sim);
     else
         for (int i = 0; i < sim->switches.count; i++)
@@ -172,6 +187,20 @@ static uint64_t next_event_ns(struct sim *sim) {
     return next_ns;
 }
 
+static uint64_t head_start_step_ns(const struct sim *sim) { return sim->window_ns / 8 + 1; }
+
+/* Runs the hosts within the window. For a head start, it says a few times how far they are. */
+static void run_hosts(struct sim *sim, uint64_t until_ns) {
+    while (sim->gives_head_start && sim->next_step_ns < until_ns) {
+        run_calendar(sim, &sim->hosts, MAX(sim->next_step_ns, now_ns(sim)), &sim->interrupted);
+        if (sim->interrupted)
+            return;
+        crew_allow(sim->crew, now_ns(sim) - 1);
+        sim->next_step_ns = now_ns(sim) + head_start_step_ns(sim);
+    }
+    run_calendar(sim, &sim->hosts, until_ns, &sim->interrupted);
+}
+
 /* Returns true on reaching `until_ns`. */
 static bool run_window(struct sim *sim, uint64_t until_ns) {
     if (!sim->has_window) {
@@ -182,8 +211,11 @@ static bool run_window(struct sim *sim, uint64_t until_ns) {
         }
         sim->window_end_ns = start_ns + sim->window_ns - 1;
         sim->has_window = true;
+        if (crew_can_help(sim))
+            crew_open_window(sim);
+        sim->next_step_ns = start_ns + head_start_step_ns(sim);
     }
-    run_calendar(sim, &sim->hosts, MIN(until_ns, sim->window_end_ns), &sim->interrupted);
+    run_hosts(sim, MIN(until_ns, sim->window_end_ns));
     if (sim->interrupted)
         return false;
     if (until_ns < sim->window_end_ns)
