@@ -107,8 +107,8 @@ class Network:
             pipeline = self._ffi.cast("void *", switch.address)
             self._nodes[name] = _added(self._lib.sim_add_switch(self.sim, pipeline, shared[name]))
         self._switch_names = list(self._nodes)
-        for host in (*fabric.hosts, *fabric.routers):
-            self._nodes[host] = _added(self._lib.sim_add_host(self.sim))
+        hosts = _added(self._lib.sim_add_hosts(self.sim))
+        self._nodes |= dict.fromkeys((*fabric.hosts, *fabric.routers), hosts)
         self.wires = [wire for link in fabric.links for wire in self._cable(link)]
         """Both directions of every link."""
         self.wire_from: Mapping[End, Wire] = {wire.source: wire for wire in self.wires}

@@ -126,7 +126,7 @@ struct inbox {
 };
 
 struct node {
-    tsw_switch *pipeline; /* NULL for a host */
+    tsw_switch *pipeline; /* NULL for the hosts */
     int home_thread;      /* see crew.c. Other threads read these two, and none of the rest. */
     _Alignas(CACHE_LINE) struct sim *sim;
     uint64_t free_bytes; /* of the shared buffer */

@@ -27,7 +27,7 @@ void sim_free(struct sim *sim) {
     free_memory(sim);
 }
 
-int sim_add_host(struct sim *sim) {
+static int add_node(struct sim *sim) {
     struct node *node = allocate(sim, sizeof *node);
     if (!node)
         return -1;
@@ -35,8 +35,10 @@ int sim_add_host(struct sim *sim) {
     return node->index = list_add(sim, &sim->nodes, node);
 }
 
+int sim_add_hosts(struct sim *sim) { return add_node(sim); }
+
 int sim_add_switch(struct sim *sim, void *pipeline, uint64_t shared_bytes) {
-    int index = sim_add_host(sim);
+    int index = add_node(sim);
     if (index < 0)
         return -1;
     struct node *node = sim->nodes.items[index];

@@ -105,7 +105,7 @@ void sim_free(struct sim *sim);
 /* `pipeline` is a tsw_switch, which must outlive the simulation. `shared_bytes` is what is left of
  * its buffer after the ports' headroom. */
 int sim_add_switch(struct sim *sim, void *pipeline, uint64_t shared_bytes);
-int sim_add_host(struct sim *sim);
+int sim_add_hosts(struct sim *sim); /* one node for them all: a host's state is in its ports */
 int sim_add_port(struct sim *sim, int node, uint16_t number, uint64_t rate_bps, uint64_t delay_ns,
                  uint32_t headroom_bytes);
 /* Ends PFC at a port: what comes in or goes out by it is dropped where it would cause a pause. */
