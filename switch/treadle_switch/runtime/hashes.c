@@ -6,7 +6,7 @@ tsw_crc_table tsw_crc16_table, tsw_crc32_table;
 static void fill(tsw_crc_table table, u32 reflected_polynomial) {
     for (u32 byte = 0; byte < 256; byte++) {
         u32 crc = byte;
-        for (int zeros = 0; zeros < 4; zeros++) {
+        for (int zeros = 0; zeros < CRC_STEP; zeros++) {
             for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? reflected_polynomial : 0);
             table[zeros][byte] = crc;
         }

@@ -3,18 +3,24 @@
 
 #include "bits.h"
 
-/* Entry [k][b] is the remainder of byte b followed by k zero bytes, so four bytes take one step. */
-typedef u32 tsw_crc_table[4][256];
+/* Entry [k][b] is the remainder of byte b followed by k zero bytes, so the lookups of one step do
+ * not wait for each other. */
+enum { CRC_STEP = 12 };
+typedef u32 tsw_crc_table[CRC_STEP][256];
 extern tsw_crc_table tsw_crc16_table, tsw_crc32_table;
 
+INLINE u32 crc_step(tsw_crc_table table, u32 crc, const u8 *bytes, size_t size) {
+    u32 next = shift_right(crc, 8 * size);
+#pragma GCC unroll 12
+    for (size_t i = 0; i < size; i++)
+        next ^= table[size - 1 - i][(u8)(bytes[i] ^ shift_right(crc, 8 * i))];
+    return next;
+}
+
 INLINE u32 reflected_crc(tsw_crc_table table, u32 crc, const u8 *bytes, size_t size) {
-    for (; size >= 4; size -= 4, bytes += 4) {
-        crc ^= __builtin_bswap32(load_big_endian(bytes, 4));
-        crc = table[3][crc & 0xff] ^ table[2][crc >> 8 & 0xff] ^ table[1][crc >> 16 & 0xff] ^
-              table[0][crc >> 24];
-    }
-    while (size--) crc = table[0][(crc ^ *bytes++) & 0xff] ^ crc >> 8;
-    return crc;
+    for (; size > CRC_STEP; size -= CRC_STEP, bytes += CRC_STEP)
+        crc = crc_step(table, crc, bytes, CRC_STEP);
+    return crc_step(table, crc, bytes, size);
 }
 
 INLINE u64 hash_crc16(const u8 *bytes, size_t size) {

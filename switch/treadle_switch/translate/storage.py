@@ -227,9 +227,13 @@ class Storage:
         return code
 
     def declare_locals(self) -> Code:
+        """Each is cleared by itself, since the compiler can then drop the needless stores."""
         code = Code()
+        local = [v for v in self.variables() if v.is_local]
         with code.block("struct locals", "};"):
-            code.line("u8 never_empty;", *(v.declaration for v in self.variables() if v.is_local))
+            code.line("u8 never_empty;", *(v.declaration for v in local))
+        with code.block("INLINE void clear_locals(struct locals *v)"):
+            code.line(*(f"v->{v.name}{'_set' * v.is_wide} = 0;" for v in local))
         return code
 
     def declare_parts(self, emitted: Sequence[Header]) -> Code:

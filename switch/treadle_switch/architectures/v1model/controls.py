@@ -61,7 +61,7 @@ class Graph:
 
 def write_control(translation: Translation[JsonFunction], graph: Graph, side: Side) -> None:
     with translation.entry_point(f"void {graph.name}(tsw_context *c)", side) as f:
-        f.line("UNUSED struct locals *restrict v = &(struct locals){0};")
+        f.line("struct locals locals, *v = &locals;", "clear_locals(v);")
         _Control(f, graph).write()
 
 
