@@ -76,7 +76,7 @@ class _Arrivals:
     """One channel from one rank."""
 
     next_chunk: int = 0
-    early: dict[int, bytes] = field(default_factory=dict)
+    early: dict[int, memoryview] = field(default_factory=dict)
     message: bytearray = field(default_factory=bytearray)
 
 
@@ -230,7 +230,7 @@ class RoceLinks:
                 unconfirmed.popleft().on_confirmed()
         self._fill_paths(peer)
 
-    def _on_chunk(self, received: Completion, chunk: bytes) -> None:
+    def _on_chunk(self, received: Completion, chunk: memoryview) -> None:
         source = self._rank_at(received.peer_ip, received.queue_pair >> _SENDER_SHIFT)
         if source is None or len(chunk) < _CHUNK.size:
             return
@@ -238,9 +238,10 @@ class RoceLinks:
         self.chunks_moved[source, channel] += 1
         arrivals = self._arrivals[source, channel]
         arrivals.early[number] = chunk
-        while chunk := arrivals.early.pop(arrivals.next_chunk % 2**32, b""):
+        while arrivals.next_chunk % 2**32 in arrivals.early:
+            chunk = arrivals.early.pop(arrivals.next_chunk % 2**32)
             arrivals.next_chunk += 1
-            arrivals.message += memoryview(chunk)[_CHUNK.size :]
+            arrivals.message += chunk[_CHUNK.size :]
             _, ends_message, _ = _CHUNK.unpack_from(chunk)
             if ends_message:
                 message, arrivals.message = arrivals.message, bytearray()

@@ -66,7 +66,7 @@ class Completion:
     size_bytes: int
     time_ns: int
     counters: NicCounters
-    data: bytes | None = None
+    data: memoryview | None = None
     """A received message's bytes, if the NIC keeps them."""
 
 
@@ -185,8 +185,8 @@ class Nic:
             facts = each.peer_ip, each.queue_pair, each.message, each.size_bytes, each.time_ns
             data = None
             if each.data:
-                data = self._ffi.buffer(each.data, each.size_bytes)[:]
-                self._function("free_data")(each.data)
+                owned = self._ffi.gc(each.data, self._function("free_data"))
+                data = memoryview(self._ffi.buffer(owned, each.size_bytes))
             found.append(Completion(Outcome(each.outcome), *facts, _counters(each.counters), data))
         return found
 

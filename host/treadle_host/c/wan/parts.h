@@ -16,7 +16,7 @@ enum {
 };
 
 /* A stretch of a message whose groups are interleaved, so that they share a burst of losses. Its
- * packets are numbered from 0: first the data, and then the parity, a row for all groups at a time. */
+ * packets count from 0: first the data, and then the parity, a row for all groups at a time. */
 struct block {
     struct outgoing *message; /* NULL once the peer has all the groups */
     uint32_t first;           /* the message's packet with which it starts */
@@ -38,7 +38,7 @@ struct transmission {
 };
 
 struct path {
-    /* SILENT until an ACK comes, after a timeout or a new port. LEAVING until its data is settled. */
+    /* LEAVING until its data is settled. Then it has a new port, and is SILENT until an ACK. */
     enum { PATH_IN_USE, PATH_LEAVING, PATH_SILENT } state;
     uint16_t source_port;
     struct fifo log; /* the transmissions in flight, each at its number */
@@ -47,7 +47,7 @@ struct path {
     bool lost_last;
     uint64_t least_round_trip_ns[2]; /* in the present stretch of time, and in the one before */
     uint64_t queue_ns; /* the least delay in queues of the present interval, or UINT64_MAX */
-    uint32_t marked;
+    uint32_t delays, marked; /* `delays` counts the present interval's */
     struct losses recent;
 };
 

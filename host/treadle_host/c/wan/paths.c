@@ -1,7 +1,7 @@
 /*
- * A peer's paths. Each is a UDP source port, on which the fabric keeps packets in order. So a packet
- * is lost as soon as a later one of its path is acknowledged without it. A path that has gone idle
- * gets probes, which show the fate of its last packets. Only a path that answers nothing times out.
+ * A peer's paths. Each is a UDP source port, on which the fabric keeps packets in order. So a
+ * packet is lost as soon as a later one of its path is acknowledged without it. A path that has
+ * gone idle gets probes, which show the fate of its last packets. Only a silent path times out.
  *
  * Leaving a path means giving it another port, which the switches hash to other links.
  */
@@ -11,6 +11,7 @@ enum {
     FIRST_SOURCE_PORT = 0xC000,
     LEAST_INTERVAL_PACKETS = 32,
     STRETCH_ROUND_TRIPS = 16, /* a route may have grown longer, so the least delay is forgotten */
+    DELAYS_TO_STAND = 3,
     LEAST_BURSTS_TO_LEAVE = 8,
     CROWDED = 8,              /* times the shortest queue */
     LIVE_TIMEOUT_NS = 50000000,
@@ -151,15 +152,20 @@ static void end_interval(struct wan *nic, struct peer *peer, uint64_t now_ns) {
         interval->shortest_queue_ns = MIN(interval->shortest_queue_ns, path->queue_ns);
         if (path->queue_ns != UINT64_MAX)
             interval->longest_queue_ns = MAX(interval->longest_queue_ns, path->queue_ns);
+        if (path->queue_ns != UINT64_MAX && path->delays >= DELAYS_TO_STAND)
+            interval->standing_queue_ns = MAX(interval->standing_queue_ns, path->queue_ns);
     }
+    interval->standing_queue_ns = MAX(interval->standing_queue_ns, interval->shortest_queue_ns);
     uint64_t cuts = peer->rate.cuts, round_trip_ns = peer->round_trip_ns;
-    if (!rate_on_interval(&peer->rate, interval, losses_share(&peer->history), round_trip_ns, now_ns))
+    double usual_loss = losses_share(&peer->history);
+    if (!rate_on_interval(&peer->rate, interval, usual_loss, round_trip_ns, now_ns))
         losses_learn(&peer->history, &interval->losses);
     if (peer->rate.cuts != cuts)
         leave_a_crowded_path(nic, peer);
     bool has_queue = rate_sees_queue(&peer->rate, interval, round_trip_ns);
     FOR_EACH_PATH(path, nic, peer) {
         path->queue_ns = UINT64_MAX;
+        path->delays = 0;
         if (has_queue) /* then its losses say nothing of its links */
             path->recent = (struct losses){0};
     }
@@ -185,6 +191,7 @@ static void measure_delay(const struct wan *nic, struct peer *peer, struct path 
 
     uint64_t *least_ns = path->least_round_trip_ns;
     least_ns[0] = MIN(least_ns[0], sample_ns);
+    path->delays++;
     path->queue_ns = MIN(path->queue_ns, sample_ns - MIN(least_ns[0], least_ns[1]));
 }
 

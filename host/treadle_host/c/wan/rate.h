@@ -17,8 +17,9 @@ struct interval {
     uint64_t first_ns, last_ns;
     struct losses losses;
     uint32_t marked;
-    /* A path's standing queue is the least that any of its packets waited. */
-    uint64_t shortest_queue_ns, longest_queue_ns;
+    /* A path's queue is the least that any of its packets waited. It stands if several showed it,
+     * or all paths have it. */
+    uint64_t shortest_queue_ns, longest_queue_ns, standing_queue_ns;
 };
 
 struct rate {

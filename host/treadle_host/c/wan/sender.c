@@ -1,7 +1,7 @@
 /*
  * The sending ends of connections. A message is cut into blocks as it is sent, and each block gets
- * the parity that suits that moment. A group is done when as many of its packets are acknowledged as
- * it has data. It loses its spare packets first, and after that each lost one is sent again.
+ * the parity that suits that moment. A group is done when as many of its packets are acknowledged
+ * as it has data. It loses its spare packets first, and after that each lost one is sent again.
  */
 #include <errno.h>
 
@@ -355,7 +355,7 @@ void sender_on_lost(struct wan *nic, struct peer *peer, const struct transmissio
     }
 }
 
-/* Fails all of a peer's messages. Their connections take no more, since the peer would miss some. */
+/* Fails all of a peer's messages. Their connections take no more, which would leave a gap. */
 void sender_fail(struct wan *nic, struct peer *peer, uint64_t now_ns) {
     paths_forget(peer);
     for (struct transmission *each; (each = fifo_pop(&peer->resends, sizeof *each));)

@@ -20,8 +20,8 @@ enum packet_kind { DATA = 1, PROBE, ACK };
 enum packet_flags { WANTS_ACK = 1, IS_UNRELIABLE = 2 };
 enum { ACK_WINDOW = 256 };
 
-/* The packets `first`, `first + stride` and so on of a message. With a `size` of 0 there is no code,
- * and only `first`. Positions from WAN_MAX_GROUP on are the group's parity. */
+/* The packets `first`, `first + stride` and so on of a message. A `size` of 0 means no code, and
+ * only `first`. Positions from WAN_MAX_GROUP on are the group's parity. */
 struct group {
     uint32_t first;
     uint8_t stride, size;

@@ -39,6 +39,7 @@ class Wan:
         long = {
             "ends": ["west", "east"],
             "rate": self.rate_bps,
+            "loss": self.loss,
             "delay": f"{self.round_trip_ns // 2} ns",
         }
         return FabricSpec.model_validate(

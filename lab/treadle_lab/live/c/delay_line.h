@@ -3,5 +3,5 @@
 
 #include <stdint.h>
 
-/* Runs until the device is deleted. A frame that finds no memory, or no device that is up, is lost. */
+/* Runs until the device is deleted. A frame that finds no memory, or the device down, is lost. */
 void delay_line_run(int tap_fd, uint64_t delay_ns);
