@@ -74,9 +74,9 @@ def story(test):
             yield routers[session.router].connect(session)
 
         with patch.object(peer.speaker, "running", running):
+            exits = Devices(world).exits
             await world.start()
             await asyncio.sleep(5)
-            exits = Devices(world).exits
             assert exits() == BOTH
             await test(world, exits, routers["edge1"], routers["edge2"])
 

@@ -70,14 +70,21 @@ class Devices:
         return None
 
     def _on_frame(self, switch, number, frame):
-        if frame[12:14] not in (b"\x08\x06", b"\x86\xdd"):
+        if frame[12:14] not in (b"\x08\x00", b"\x08\x06", b"\x86\xdd"):
             return
         node, request = switch.port_at[number].endpoint, Ether(frame)
         self.asked[node.name] += 1
         assert request.dst == format_mac(node.mac)
         if not self.heeds.get(node.name, lambda _: True)(request):
             return
-        if ARP in request:
+        if UDP in request:  # an echo, which is forwarded like any packet
+            packet = request.payload
+            for layer in (packet, packet[UDP]):
+                layer.fields.pop("chksum", None)
+                layer.clear_cache()
+            assert (bytes(request), packet.src) == (frame, packet.dst)
+            assert not self.send(node.name, packet)
+        elif ARP in request:
             assert (request.op, request.pdst) == (1, str(node.ip))
             self.send(node.name, ARP(op=2, hwsrc=request.dst, psrc=request.pdst, pdst=request.psrc))
         else:

@@ -33,6 +33,8 @@ class Feed:
     vrf: Vrf
     policy: Policy
     is_last_resort: bool = False
+    is_silent: bool = False
+    """Whether it ranks below the routers that answer."""
     is_handed_over: bool = False
     """Its session is being replaced, so it is a last resort until the new one has its table."""
     accepted: dict[ShardKey, dict[IpPrefix, Path]] = field(default_factory=dict)
@@ -47,6 +49,11 @@ class Feed:
     stale_until_s: float = 0
     is_ending: bool = False
     """Whether all of its routes are being removed."""
+
+    @property
+    def standing(self) -> tuple[bool, bool]:
+        """What counts before any path's own attributes. Lower is better."""
+        return self.is_last_resort, self.is_silent
 
     def paths(self) -> Iterator[tuple[IpPrefix, Path]]:
         """Yield the accepted routes."""
@@ -138,7 +145,7 @@ class Rib:
         self.rerank(feed)
 
     def rerank(self, feed: Feed) -> None:
-        """Choose the best paths again, since the feed's `vrf` or `is_last_resort` has changed."""
+        """Choose the best paths again, since the feed's `vrf` or `standing` has changed."""
         if feed.is_last_resort and feed.count:
             self._lost.add((feed.router, feed.version))
         for key in feed.accepted:
@@ -240,7 +247,7 @@ class Rib:
             equals: dict[tuple[Any, ...], list[str]] = defaultdict(list)
             for feed, path in rivals:
                 is_beaten = any(_beats_by_med(rival, (feed, path)) for rival in rivals)
-                rank = feed.is_last_resort, path.length, path.origin, int(is_beaten), feed.vrf
+                rank = feed.standing, path.length, path.origin, int(is_beaten), feed.vrf
                 equals[rank].append(feed.router)
             ranks = sorted(equals)
             for index, rank in enumerate(ranks):
@@ -260,6 +267,6 @@ class Rib:
 
 def _beats_by_med(one: tuple[Feed, Path], other: tuple[Feed, Path]) -> bool:
     def class_of(feed: Feed, path: Path) -> object:
-        return feed.policy.peer_asn, feed.vrf, feed.is_last_resort, path.length, path.origin
+        return feed.policy.peer_asn, feed.vrf, feed.standing, path.length, path.origin
 
     return one[1].med < other[1].med and class_of(*one) == class_of(*other)

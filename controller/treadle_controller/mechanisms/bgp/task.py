@@ -15,7 +15,7 @@ from treadle_controller.mechanisms.bgp.rib import Feed, Rib
 from treadle_controller.mechanisms.bgp.sessions import STORED_SESSIONS
 from treadle_controller.mechanisms.vrfs.borders import is_last_resort
 from treadle_controller.mechanisms.vrfs.destinations import own_tables
-from treadle_controller.mechanisms.vrfs.routes import BGP_DOCUMENT
+from treadle_controller.mechanisms.vrfs.routes import BGP_DOCUMENT, silent_next_hops
 from treadle_controller.state import Document, Live, State
 
 _TICK_S = 0.5
@@ -110,8 +110,9 @@ class Task:
         async with self._shared.lock:
             state, now_s = self._live.state, asyncio.get_running_loop().time()
             room = _room(state, self._live)
-            if await peers.follow(state) or self._followed != (state.topology, room):
-                self._followed = state.topology, room
+            inputs = state.topology, room, _ranked_as_silent(state)
+            if await peers.follow(state) or self._followed != inputs:
+                self._followed = inputs
                 sessions = [each.session for each in peers.all]
                 self._sessions = STORED_SESSIONS.dump_python(sessions, mode="json")
                 self._news.set()
@@ -159,11 +160,22 @@ class Task:
 
     def _rank(self, state: State, feed: Feed) -> None:
         vrf = tenancy_of(state.fabric).vrf_of[feed.router]
-        standing = vrf, feed.is_handed_over or is_last_resort(state, feed.router)
-        if (feed.vrf, feed.is_last_resort) != standing:
-            feed.vrf, feed.is_last_resort = standing
+        is_last = feed.is_handed_over or is_last_resort(state, feed.router)
+        standing = is_last, feed.router in _ranked_as_silent(state)
+        if (feed.vrf, feed.standing) != (vrf, standing):
+            feed.vrf, (feed.is_last_resort, feed.is_silent) = vrf, standing
             self._rib.rerank(feed)
             self._news.set()
+
+
+def _ranked_as_silent(state: State) -> frozenset[str]:
+    """An exit's spares stand in for one silent router, and no route need be written for that.
+
+    If several are silent, the spares may be among them, and only a new ranking finds the next.
+    """
+    bgp = state.fabric.spec.bgp
+    silent = silent_next_hops(state).intersection(bgp.neighbours if bgp else ())
+    return silent if len(silent) > 1 else frozenset()
 
 
 def _room(state: State, live: Live) -> dict[int, int]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from treadle_controller.mechanisms.vrfs.routes import silent_next_hops
 from treadle_controller.state import State, Trouble
 
 if TYPE_CHECKING:
@@ -90,10 +91,16 @@ def _routes(peer: "Peer", limit: int) -> Iterator[RouteView]:
 def troubles(
     state: State, peers: Sequence["Peer"], waiting: Mapping[str, str]
 ) -> Iterator[Trouble]:
-    """Yield each session that is down, or has more routes than it may. A dead link has its own."""
+    """Yield each session that is down, or has more routes than it may.
+
+    A dead link and a silent router have alerts of their own.
+    """
     for peer in peers:
-        subject = str(peer.session)
-        if peer.problem and state.fabric.routers[peer.session.router].link not in state.down:
+        subject, router = str(peer.session), peer.session.router
+        is_gone = state.fabric.routers[router].link in state.down or router in silent_next_hops(
+            state
+        )
+        if peer.problem and not is_gone:
             summary = f"the BGP session with {subject} is down"
             yield Trouble(subject, summary, peer.problem, _DOWN_FOR_S, "bgp_session")
         elif full := next((feed for feed in peer.feeds if feed.waiting), None):

@@ -1,4 +1,4 @@
-"""Notices a static route's next hop that has died while its link keeps its carrier.
+"""Notices a BGP neighbour, or a static route's next hop, that has died behind a live carrier.
 
     requests.py --packet-out--> the next hop --reply--> its port's counter --> tracker.py
                                         switches <-- ../vrfs/routes.py <-- the document
@@ -7,7 +7,7 @@ The P4 absorbs ARP replies and neighbour advertisements, but counts every frame 
 receives. So any frame is a sign of life, and a next hop that is sending needs no request at all.
 """
 
-from treadle_controller.mechanisms.vrfs.routes import TRACKING_DOCUMENT
+from treadle_controller.mechanisms.vrfs.routes import TRACKING_DOCUMENT, has_routes
 from treadle_controller.state import Live, Mechanism
 
 
@@ -17,7 +17,7 @@ class NextHopTracking(Mechanism):
     name = TRACKING_DOCUMENT
 
     async def run_live(self, live: Live) -> None:
-        while not (live.state.fabric.spec.routes or live.state.documents.get(self.name)):
+        while not (has_routes(live.state.fabric) or live.state.documents.get(self.name)):
             await live.changed()
         from treadle_controller.mechanisms.next_hop_tracking.task import Task  # seldom needed
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from treadle_controller.fabric import Endpoint
 from treadle_controller.mechanisms.next_hop_tracking.requests import requests_by_leaf
-from treadle_controller.mechanisms.next_hop_tracking.tracker import ROUND_S, Tracker
+from treadle_controller.mechanisms.next_hop_tracking.tracker import ROUND_S, Requests, Tracker
 from treadle_controller.mechanisms.vrfs.routes import silent_next_hops
 from treadle_controller.state import Live, Trouble
 from treadle_core.errors import TreadleError
@@ -33,7 +33,7 @@ class Task:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._news.clear()
-                tracked = requests_by_leaf(live.state.fabric)
+                tracked = requests_by_leaf(live.state)
                 for leaf in (each for each in tracked if each not in loops or loops[each].done()):
                     loops[leaf] = tasks.create_task(self._track(leaf))
                 self._silent &= {hop.name for hops in tracked.values() for hop in hops}
@@ -49,7 +49,7 @@ class Task:
 
     async def _track(self, leaf: str) -> None:
         trackers: dict[Endpoint, Tracker] = {}
-        while hops := requests_by_leaf(self._live.state.fabric).get(leaf):
+        while hops := requests_by_leaf(self._live.state).get(leaf):
             trackers = {
                 hop: trackers.get(hop) or Tracker(is_silent=hop.name in self._silent)
                 for hop in hops
@@ -64,7 +64,7 @@ class Task:
     async def _round(
         self,
         leaf: str,
-        hops: Mapping[Endpoint, Sequence[bytes]],
+        hops: Mapping[Endpoint, Requests],
         trackers: Mapping[Endpoint, Tracker],
     ) -> bool:
         """Return whether the leaf took part."""
@@ -84,10 +84,12 @@ class Task:
 
     def _troubles(self) -> Iterator[Trouble]:
         """A dead link has an alert of its own."""
-        state = self._live.state
+        state, bgp = self._live.state, self._live.state.fabric.spec.bgp
         for hop in (state.fabric.attached[name] for name in sorted(self._silent)):
             if hop.link not in state.down and hop.switch not in state.drained:
-                summary = f"{hop.name}, the next hop of a static route, does not answer"
+                is_neighbour = bgp and hop.name in bgp.neighbours
+                role = "a BGP neighbour" if is_neighbour else "the next hop of a static route"
+                summary = f"{hop.name}, {role}, does not answer"
                 addresses = " or ".join(map(str, hop.addresses))
                 cause = (
                     f"{hop.link.b} has its carrier, but gets no reply from {addresses} at "

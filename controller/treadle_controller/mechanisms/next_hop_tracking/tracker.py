@@ -4,11 +4,19 @@ It counts rounds and not time, so a stall of the controller counts against no ne
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 ROUND_S = 0.15
 MISSES_TO_FAIL = 3
 ANSWERS_TO_RETURN = 7
 """In a row, so that a stray frame, such as a dead server's NIC may send, brings nothing back."""
+
+
+class Requests(NamedTuple):
+    """The frames for one next hop. It gets the `second_tries` only if it has not answered."""
+
+    usual: Sequence[bytes]
+    second_tries: Sequence[bytes]
 
 
 class Tracker:
@@ -22,7 +30,7 @@ class Tracker:
         self._turn = 0
         """Picks the request to try first. It moves on after a miss, so it settles on a good one."""
 
-    def on_count(self, count: int, requests: Sequence[bytes]) -> Sequence[bytes]:
+    def on_count(self, count: int, requests: Requests) -> Sequence[bytes]:
         """Take this round's count, and return those of `requests` to send now."""
         is_heard, self._count = self._count not in (None, count), count
         if is_heard:
@@ -36,8 +44,11 @@ class Tracker:
         self._was_asked = self.is_silent or not is_heard
         if not self._was_asked:
             return ()
-        is_in_doubt = self._misses and not self.is_silent
-        return requests if is_in_doubt else [requests[self._turn % len(requests)]]
+        usual, second_tries = requests
+        first = usual[self._turn % len(usual)]
+        if self.is_silent:
+            return [first, *second_tries]
+        return [*usual, *second_tries] if self._misses else [first]
 
     def on_interruption(self) -> None:
         """A round has failed, or was left out. The verdict stands until there is a new one."""

@@ -143,6 +143,11 @@ class Routes:
     learned: Mapping[ShardKey, Shard]
 
 
+def has_routes(fabric: Fabric) -> bool:
+    """Tell whether it has static routes, or may learn some."""
+    return bool(fabric.spec.routes or fabric.spec.bgp)
+
+
 @lru_cache(maxsize=2)
 def static_routes(fabric: Fabric) -> tuple[Mapping[int, Exit], Shard]:
     """Return the static routes' exits, and their prefixes."""
