@@ -6,9 +6,8 @@ has confirmed the change.
 
 from typing import Any
 
+from treadle_controller.mechanisms.vrfs.lingering import LINGER_S
 from treadle_controller.state import Document
-
-LINGER_S = 0.5
 
 _Exit = tuple[tuple[str, ...], tuple[str, ...], int]
 

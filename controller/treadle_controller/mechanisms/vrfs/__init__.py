@@ -7,16 +7,17 @@ from treadle_controller.entries import Prefix
 from treadle_controller.fabric import Fabric
 from treadle_controller.fabric.tenants import Vrf, tenancy_of
 from treadle_controller.mechanisms.vrfs.destinations import tables_of
-from treadle_controller.mechanisms.vrfs.routes import by_leaf, routes_of
+from treadle_controller.mechanisms.vrfs.lingering import VRFS_DOCUMENT, LingeringExits, routed_exits
+from treadle_controller.mechanisms.vrfs.routes import by_leaf, has_routes
 from treadle_controller.mechanisms.vrfs.sources import source_checks
-from treadle_controller.state import Mechanism, Origin, Planned, State, ignores_jobs
+from treadle_controller.state import Live, Mechanism, Origin, Planned, State, ignores_jobs
 from treadle_core.wire.locators import EXIT_LOCATORS
 
 
 class Vrfs(Mechanism):
     """Gives each leaf the VRFs of its hosts and routers, and has the fabric route to the exits."""
 
-    name = "vrfs"
+    name = VRFS_DOCUMENT
 
     @ignores_jobs
     def plan(self, state: State) -> Planned:
@@ -34,11 +35,15 @@ class Vrfs(Mechanism):
 
     def announce(self, state: State) -> Iterator[Origin]:
         """A dead link changes only an exit's origins, however many prefixes take that exit."""
-        exits = routes_of(state).exits.values() if state.fabric.has_vrfs else ()
-        for each in (each for each in exits if each.locator in EXIT_LOCATORS):
+        for each in routed_exits(state):
             for leaf, here in by_leaf(each.serving(state.down)).items():
                 chosen = here[each.turn % len(here)]
                 yield Origin(Prefix(each.locator, 32), leaf, chosen.port, chosen.mac)
+
+    async def run_live(self, live: Live) -> None:
+        while not (has_routes(live.state.fabric) or live.state.documents.get(self.name)):
+            await live.changed()
+        await LingeringExits(live).run()
 
 
 @lru_cache(maxsize=2)
