@@ -171,6 +171,8 @@ class Live(Protocol):
     """The task may set this, for the API to call."""
     handover: Handover | None
     """The task may set this too."""
+    on_packet: Callable[[Packet], None] | None
+    """And this, to get every packet-in but INT reports. It must be quick, and must not raise."""
 
     @property
     def state(self) -> State:

@@ -50,11 +50,11 @@ class HostNetwork:
     def settings(self, watcher_file: Path) -> Iterator[Setting]:
         """Yield the addresses and routes, for interfaces that are up.
 
-        A bond also has a process, which holds a lock on `watcher_file` and has its id there.
+        A bond also has a process group, which holds a lock on `watcher_file` and has its id there.
         """
         file = shlex.quote(str(watcher_file))
         # Any gentler signal would have it write its routes once more.
-        stop = f"flock -n {file} true || {{ kill -s KILL $(cat {file}); flock {file} true; }}"
+        stop = f"flock -n {file} true || {{ kill -s KILL -- -$(cat {file}); flock {file} true; }}"
         if self.is_bond or watcher_file.exists():
             yield Setting(("sh", "-c", stop))
         if self.is_bond:

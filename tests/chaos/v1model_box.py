@@ -100,6 +100,10 @@ class V1modelBox(Box):
         """Return the ports and frames that leave, or None if the switch has no program."""
         return self.switch.process(port, frame) if self.switch.p4info else None
 
+    def receive(self, port, frame):
+        """Like `forward`, but what leaves goes to the controller or to `on_sent`."""
+        self._process(port, frame)
+
     def set_carrier(self, port, up):
         (self.dead_ports.discard if up else self.dead_ports.add)(port)
         self._event(EventKind.PORT_UP if up else EventKind.PORT_DOWN, port)

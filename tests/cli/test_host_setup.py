@@ -178,12 +178,21 @@ def test_a_bonded_server_gets_one_address_on_both_nics_and_keeps_its_default_rou
         assert spread == {"default", "10.1.0.2", "192.0.2.1", "fd00::1"}
         assert server.ip("route", "get", "203.0.113.1")[0]["dev"] == "office"
         watchers = "cat /proc/[0-9]*/cmdline | grep -zcx 'treadle_core.bonds.watche[r]' || true"
-        eventually(lambda watchers=watchers: server.run("sh", "-c", watchers) == "1\n")
+        eventually(lambda watchers=watchers: server.run("sh", "-c", watchers) == "2\n")
 
     def interfaces():
         [route] = server.ip("route", "show", "192.0.2.1")
         return {hop["dev"] for hop in route.get("nexthops", [route])}
 
+    def children():
+        supervisor = server.run("cat", "/run/treadle-bond.pid").strip()
+        parents = f"grep -slx 'PPid:.{supervisor}' /proc/[0-9]*/status || true"
+        return {path.split("/")[2] for path in server.run("sh", "-c", parents).split()}
+
+    for name in ("KILL", "TERM"):  # its supervisor starts another, which takes the links below
+        [watcher] = children()
+        server.run("sh", "-c", f"kill -s {name} {watcher}")
+        eventually(lambda watcher=watcher: children() - {watcher})
     for state, used in [("down", {"fast0"}), ("up", {"fast0", "fast1"})]:  # no leaf answers here
         server.run("ip", "link", "set", "fast1", state)
         eventually(lambda used=used: interfaces() == used)

@@ -23,6 +23,7 @@ _OF_MANY: Mapping[AlertKind, tuple[str, str]] = {
     "unformed_job": ("job", "unable to start"),
     "bgp_session": ("BGP session", "down or full"),
     "silent_next_hop": ("next hop", "silent"),
+    "unwatched_bond": ("bonded host", "with no watcher"),
     "plugin_failing": ("task", "failing"),
 }
 _OF_TASKS = set(get_args(AlertKind)) & set(get_args(CauseKind)) & _OF_MANY.keys()

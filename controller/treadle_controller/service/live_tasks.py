@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle_controller.protocols.connection import RECEIVED, SwitchError, as_switch_error
 from treadle_controller.service.agent import Agent
-from treadle_controller.state import Document, Handover, Mechanism, State, Trouble
+from treadle_controller.state import Document, Handover, Mechanism, Packet, State, Trouble
 
 if TYPE_CHECKING:
     from treadle_controller.service.service import Service
@@ -25,6 +25,7 @@ class LiveTask:
         self.troubles: Sequence[Trouble] = ()
         self.view: Callable[..., Any] | None = None
         self.handover: Handover | None = None
+        self.on_packet: Callable[[Packet], None] | None = None
         self.woken = asyncio.Event()
         """The service sets this whenever the state may have changed."""
         self._service, self._mechanism = service, mechanism
@@ -75,7 +76,7 @@ class LiveTask:
             try:
                 return await self._mechanism.run_live(self)
             except Exception as error:
-                self.handover = None
+                self.handover = self.on_packet = None
                 log.exception("the task of the mechanism %s failed", name)
                 while isinstance(error, ExceptionGroup):
                     error = error.exceptions[0]

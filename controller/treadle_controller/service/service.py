@@ -39,6 +39,7 @@ from treadle_controller.service.publisher import Publisher
 from treadle_controller.service.ranks import Ranks
 from treadle_controller.service.saver import Saver
 from treadle_controller.service.timing import Reaction, Timings
+from treadle_controller.state import Packet
 from treadle_controller.store import StoreError
 from treadle_controller.store.snapshot import Snapshots
 from treadle_core.errors import TreadleError
@@ -233,6 +234,9 @@ class Service:
         """Take a packet from a switch."""
         if not self.collector.take(frame):
             self._react(lambda at_ns: self.controller.on_packet(switch, port, frame, at_ns))
+            for task in self.live_tasks.values():
+                if task.on_packet:
+                    task.on_packet(Packet(switch, port, frame, now_ns()))
 
     def _collector_inputs(self) -> tuple[Context, Devices]:
         """Return all that the collector needs to know."""

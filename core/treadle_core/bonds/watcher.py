@@ -12,7 +12,6 @@ import fcntl
 import os
 import select
 import shutil
-import signal
 import socket
 import struct
 import subprocess
@@ -21,15 +20,22 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from ipaddress import ip_address, ip_network
 from itertools import combinations
 from pathlib import Path
 
 from treadle_core.bonds.links import ROUND_S, BondLinks
+from treadle_core.bonds.supervisor import go_into_background, supervise
 from treadle_core.host_network import HostNetwork, Nic
 from treadle_core.wire.base import Queue
-from treadle_core.wire.bonds import probe_frame, read_answer, silence_report_frame
+from treadle_core.wire.bonds import (
+    HEARTBEAT,
+    HEARTBEAT_S,
+    probe_frame,
+    read_answer,
+    silence_report_frame,
+)
 from treadle_core.wire.liveness import ETHERTYPE_EVENT
 
 _SOL_PACKET, _PACKET_QDISC_BYPASS = 263, 20  # linux/socket.h and linux/if_packet.h
@@ -146,10 +152,15 @@ def _probe(ports: list[_Port], links: BondLinks) -> None:
 
 
 def _watch(ports: list[_Port], links: BondLinks, routes: _Routes) -> None:
+    next_heartbeat_s = 0.0
     while True:
         next_round_s = time.monotonic() + ROUND_S
         _probe(ports, links)
         routes.use(links.in_use)
+        if next_round_s >= next_heartbeat_s:
+            next_heartbeat_s = next_round_s + HEARTBEAT_S
+            for port in ports:
+                port.send(silence_report_frame(port.mac, HEARTBEAT))
         # Each link wakes this once in a round at most, so that no flood can keep it running.
         awaited = list(ports)
         while (left_s := next_round_s - time.monotonic()) > 0:
@@ -160,18 +171,13 @@ def _watch(ports: list[_Port], links: BondLinks, routes: _Routes) -> None:
                 routes.use(links.in_use)
 
 
-def _go_into_background(lock: Path) -> None:
-    """Go on in a child, which holds a lock on this file and has its id there."""
-    descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600)
-    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    if child := os.fork():
-        os.truncate(descriptor, os.write(descriptor, b"%d\n" % child))
-        os._exit(0)
-    os.setsid()
-    os.chdir("/")
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for standard in range(3):
-        os.dup2(nowhere, standard)
+def _run(ports: list[_Port], network: HostNetwork, ip: str) -> None:
+    links, routes = BondLinks(len(ports)), _Routes(network, ip)
+    try:
+        _watch(ports, links, routes)
+    finally:  # from now on only the kernel can leave a link, by its carrier
+        routes.use(links.with_carrier)
+        routes.close()
 
 
 def main() -> None:
@@ -187,20 +193,13 @@ def main() -> None:
         sys.exit("there is no ip: sudo apt install iproute2")
     try:
         ports = [_Port(name) for name in given.interface]
-        _go_into_background(given.lock)
+        go_into_background(given.lock)
     except OSError as error:
         sys.exit(f"cannot watch {' and '.join(given.interface)} with {given.lock}: {error}")
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("-1000")
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    links = BondLinks(len(nics))
-    routes = _Routes(HostNetwork(nics, tuple(given.networks), is_bond=True), ip)
     _run_ahead_of_jobs(2)
-    try:
-        _watch(ports, links, routes)
-    finally:  # from now on only the kernel can leave a link, by its carrier
-        routes.use(links.with_carrier)
-        routes.close()
+    supervise(partial(_run, ports, HostNetwork(nics, tuple(given.networks), is_bond=True), ip))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,11 @@ class SilenceReport(NamedTuple):
     lifetime_s: int
 
 
+HEARTBEAT = SilenceReport(255, 0)
+"""It names no link, and says only that the host's watcher runs."""
+HEARTBEAT_S = 1.0
+
+
 def probe_frame(source: int, *, hears_you: bool) -> bytes:
     """Return the probe of the NIC with this MAC address."""
     ethernet = ETHERNET.pack(destination=FABRIC_MAC, source=source, ether_type=ETHERTYPE_EVENT)

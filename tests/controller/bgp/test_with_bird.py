@@ -112,6 +112,14 @@ def test_a_dead_link_ends_its_routes_at_once_and_a_drain_takes_ours_back(lab):
     eventually(lambda: "10.0.3.1/32" in birdc(lab, "edge1", "show", "route"))
 
 
+def test_a_router_that_falls_silent_loses_its_traffic_while_its_session_lasts(lab):
+    lab.set_loss("edge1", "leaf1", 100)
+    eventually(lambda: exits(lab) == exits(lab, "2001:db8::9") == ["edge2"])
+    assert is_up(lab)
+    lab.set_loss("edge1", "leaf1", 0)
+    eventually(lambda: exits(lab) == ["edge1", "edge2"])
+
+
 def test_the_controllers_restart_drops_no_packet_either_way(lab):
     routers, before_s = ["edge1", "edge2"], sessions(lab)[0]["since_s"]
     flows = [Flows("c", each, routers, period_s=0.02) for each in (OUTSIDE, "2001:db8::9")]

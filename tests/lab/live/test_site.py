@@ -184,17 +184,24 @@ def test_a_leaf_that_hangs_is_not_used_again_until_it_has_its_tables(lab):
 
 
 @slow
-def test_a_bond_whose_watcher_gets_no_cpu_is_not_cut_off(lab):
+def test_a_bond_whose_watcher_gets_no_cpu_raises_an_alert_and_is_not_cut_off(lab):
     def signal_watcher(number):
         pid = (lab.files.run / "db.bond").read_text().strip()
-        assert not lab.run("db", "sh", "-c", f"kill -s {number.name[3:]} {pid}").returncode
+        assert not lab.run("db", "sh", "-c", f"kill -s {number.name[3:]} -- -{pid}").returncode
 
+    def unwatched():
+        alerts = lab.client.get("health")["alerts"]
+        return [each["subject"] for each in alerts if each["kind"] == "unwatched_bond"]
+
+    assert not unwatched()
     with stopped(signal_watcher):
         eventually(lambda: bond_loses_nothing(lab))
         assert not links_down(lab)
+        eventually(lambda: unwatched() == ["db"])
         lab.set_link("db", "leaf1", up=False)
         eventually(lambda: bond_loses_nothing(lab))
         lab.set_link("db", "leaf1", up=True)
+    eventually(lambda: not unwatched())
 
 
 @slow
