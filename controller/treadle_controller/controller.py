@@ -11,7 +11,7 @@ from treadle_controller.changes.capacity import require_room
 from treadle_controller.changes.proposal import Change, Proposal
 from treadle_controller.changes.waves import Rollout, Targets
 from treadle_controller.fabric import Fabric, Link
-from treadle_controller.fabric.wan import wan_between
+from treadle_controller.fabric.wan import wan_from
 from treadle_controller.health import LinkHealth
 from treadle_controller.jobs import (
     NotFoundError,
@@ -218,7 +218,7 @@ class Controller:
         hop_ns = fabric.longest_crossing_ns + (switch_ns or self.state.profile.hop_latency_ns)
         round_trip_ns = 4 * fabric.tiers * hop_ns
         own = members[rank].mac, fabric.mtu, slowest_bps, round_trip_ns
-        wan = wan_between(fabric, members, rank, round_trip_ns)
+        wan = wan_from(fabric, members[rank], round_trip_ns) if job.sites else None
         return Membership(job, rank, fabric.layout, *own, wan=wan)
 
     # Telemetry, remedies and deployments.

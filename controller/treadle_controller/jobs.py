@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from treadle_controller.fabric import Endpoint, Fabric
 from treadle_controller.fabric.tenants import first_apart
+from treadle_controller.fabric.wan import site_numbers
 from treadle_controller.state import Mechanism, State
 from treadle_core.documents import suggestion
 from treadle_core.errors import TreadleError
@@ -283,6 +284,7 @@ def grant(
             roster.job or Job(name, _free_id(result, epoch + 1), 0, (), (), roster.options),
             members=tuple(state.fabric.endpoints[seat.endpoint].id for seat in seats),
             joined=tuple(seat.joined for seat in seats),
+            sites=_sites(state.fabric, roster),
         )
         others = replace(state, jobs=tuple(each for each in jobs_of(result) if each.name != name))
         job = replace(job, grants=_grants(others, mechanisms, job))
@@ -298,13 +300,22 @@ def jobs_of(rosters: Mapping[str, Roster]) -> tuple[Job, ...]:
 
 
 def surviving(rosters: Mapping[str, Roster], fabric: Fabric) -> Mapping[str, Roster]:
-    """Return the rosters whose endpoints are all in `fabric`, and may all reach each other."""
+    """Return the rosters whose endpoints are all in `fabric`, and may all reach each other.
+
+    Running ranks cannot regroup, so those that shared a site must still do so, and no others.
+    """
     return {
         name: roster
         for name, roster in rosters.items()
         if all(seat.endpoint in fabric.endpoints for seat in roster.seats.values())
         and not first_apart(fabric, _nics(fabric, roster))
+        and (not roster.job or roster.job.sites == _sites(fabric, roster))
     }
+
+
+def _sites(fabric: Fabric, roster: Roster) -> tuple[int, ...]:
+    seats = (roster.seats[rank] for rank in range(roster.world_size))
+    return site_numbers(fabric, (fabric.endpoints[seat.endpoint] for seat in seats))
 
 
 def _grants(state: State, mechanisms: Sequence[Mechanism], job: Job) -> Mapping[str, Grant]:

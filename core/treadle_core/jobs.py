@@ -60,6 +60,8 @@ class Job:
     """The options that the ranks passed when they joined."""
     grants: Mapping[str, Grant] = field(default_factory=dict)
     """Keyed by the name of the mechanism."""
+    sites: tuple[int, ...] = ()
+    """By rank, its site's number, from 0 in the order of the ranks. Empty for a job in one site."""
 
     @property
     def nics(self) -> tuple[int, ...]:
@@ -83,8 +85,6 @@ class Progress(NamedTuple):
 class Wan:
     """What lies between the sites of a job that has several, as one rank sees it."""
 
-    sites: tuple[int, ...]
-    """By rank, a number for its site."""
     rate_bps: int
     """The capacity out of this rank's site."""
     round_trip_ns: int

@@ -21,8 +21,7 @@ class Placement:
         self._job_name, self.rank = membership.job.name, membership.rank
         self.world_size = len(membership.job.members)
         self._all_leaders, self._groups = _group_by(membership.job.members)
-        sites = membership.wan.sites if membership.wan else (0,) * self.world_size
-        self.gateways, self._sites = _group_by(sites)
+        self.gateways, self._sites = _group_by(membership.job.sites or (0,) * self.world_size)
         self.site = self._sites[self.rank]
         """The ranks in this rank's site, itself included, lowest first."""
         self.gateway, self.spans_sites = self.site[0], len(self.gateways) > 1

@@ -1,6 +1,6 @@
 """Sites, and the wide-area (WAN) links between them. Each site has its own tiers and pods."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from treadle_controller.fabric.cabling import Cabling
 from treadle_controller.fabric.model import Endpoint, Fabric
@@ -57,19 +57,18 @@ def capacity_bps(fabric: Fabric, site: str) -> int:
     return sum(port.link.rate_bps for switch in switches for port in switch.wan_ports)
 
 
-def wan_between(
-    fabric: Fabric, members: Sequence[Endpoint], rank: int, in_site_ns: int
-) -> Wan | None:
-    """Return what a rank must know of its job's sites, or None if there is only one."""
-    if not fabric.wan_links or len(set(sites := list(map(fabric.site_of, members)))) == 1:
-        return None
-    numbers = {site: number for number, site in enumerate(fabric.spec.sites)}
+def site_numbers(fabric: Fabric, members: Iterable[Endpoint]) -> tuple[int, ...]:
+    """Return `Job.sites` for these ranks."""
+    sites = list(map(fabric.site_of, members)) if fabric.wan_links else []
+    numbers = {site: number for number, site in enumerate(dict.fromkeys(sites))}
+    return tuple(numbers[site] for site in sites) if len(numbers) > 1 else ()
+
+
+def wan_from(fabric: Fabric, endpoint: Endpoint, in_site_ns: int) -> Wan:
+    """Return what a rank must know of the way to other sites. It may cross each of them."""
     longest_ns = max(link.delay_ns for link in fabric.wan_links)
-    return Wan(
-        tuple(numbers[site] for site in sites),
-        rate_bps=capacity_bps(fabric, sites[rank]),
-        round_trip_ns=(len(numbers) - 1) * (2 * longest_ns + in_site_ns) + in_site_ns,
-    )
+    round_trip_ns = (len(fabric.spec.sites) - 1) * (2 * longest_ns + in_site_ns) + in_site_ns
+    return Wan(capacity_bps(fabric, fabric.site_of(endpoint)), round_trip_ns)
 
 
 def check_sites(fabric: Fabric) -> None:

@@ -5,6 +5,8 @@ import pytest
 
 from tests.host.collectives.support import SITES, errors_of, form, on_all, random_bytes
 from tests.support.jobs import kill
+from treadle_controller.fabric import build_fabric
+from treadle_controller.jobs import surviving
 from treadle_host import CollectiveTimeoutError, MismatchError, RankLostError, TreadleError
 
 TWO_SITES = ("w1", "e1", "w2", "e2", "w3", "e3", "w4", "e4")
@@ -97,6 +99,18 @@ def test_a_job_within_one_site_sends_nothing_to_the_others():
     on_all(jobs, lambda job: job.start.all_gather(np.ones(10**5)))
     assert copies_out_of(network, "west") == 0
     assert {each.path for each in jobs[0].report} == {"aggregation", "multicast"}
+
+
+@pytest.mark.parametrize(("hosts", "survives"), [(("w1", "w3"), True), (("w1", "e1"), False)])
+def test_a_job_ends_if_its_sites_are_merged_and_not_if_they_are_renamed(hosts, survives):
+    network, _ = form(hosts)
+    west, east, north = SITES.spec.sites.values()
+    for sites, is_kept in (
+        ({"n": north, "e": east, "w": west}, True),
+        ({"both": west + east, "n": north}, survives),
+    ):
+        fabric = build_fabric(SITES.spec.model_copy(update={"sites": sites}))
+        assert bool(surviving(network.control.controller.rosters, fabric)) == is_kept
 
 
 def test_a_job_in_several_sites_cannot_wait_for_replacements():
