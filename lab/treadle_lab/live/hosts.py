@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 from itertools import groupby
 from pathlib import Path
 
-from treadle_controller.fabric import Endpoint, Fabric
+from treadle_controller.fabric import Endpoint, Fabric, Link
 from treadle_controller.fabric.host_network import host_network
 from treadle_controller.fabric.tenants import tenancy_of
 from treadle_controller.fabric.values import Address, Network
@@ -99,16 +99,21 @@ def _lines(commands: Iterable[tuple[str, ...]], *ip_options: str) -> Iterator[st
             yield from map(shlex.join, group)
 
 
+def nic_queue(fabric: Fabric, link: Link) -> list[str]:
+    """Return the qdisc of the NIC on a link, if it needs one. The switch shapes the other way."""
+    if link.rate_bps > MAX_SHAPED_BPS or link.a.node in fabric.switches:
+        return []
+    burst_bytes = max(2 * fabric.mtu, link.rate_bps // 8000)
+    return f"tbf rate {link.rate_bps}bit burst {burst_bytes} limit {_NIC_QUEUE_BYTES}".split()
+
+
 def _interface(fabric: Fabric, nic: Endpoint, interface: str) -> Iterator[Setting]:
     yield sysctl(f"net/ipv4/conf/{interface}/rp_filter", 0)
     for name in ("accept_dad", "accept_ra") if nic.ipv6 else ():
         yield sysctl(f"net/ipv6/conf/{interface}/{name}", 0)
     yield sysctl(f"net/ipv6/conf/{interface}/disable_ipv6", int(not nic.ipv6))
     yield Setting(("ethtool", "-K", interface, *OFFLOADS_OFF))
-    if (rate_bps := nic.link.rate_bps) <= MAX_SHAPED_BPS:
-        # This is the NIC's own queue. The switch shapes the other direction.
-        burst_bytes = max(2 * fabric.mtu, rate_bps // 8000)
-        shape = f"tbf rate {rate_bps}bit burst {burst_bytes} limit {_NIC_QUEUE_BYTES}".split()
+    if shape := nic_queue(fabric, nic.link):
         queue = "dev", interface, "root"
         yield Setting(("tc", "qdisc", "replace", *queue, *shape), ("tc", "qdisc", "del", *queue))
     wanted = "address", format_mac(nic.mac), "mtu", str(fabric.mtu_of(nic.link)), "up"

@@ -5,8 +5,6 @@ from typing import Literal
 _PARTS_PER_MILLION = 10**6
 
 NFT = ("nft", "-f", "-")
-DELAYED_MARK = 0x7D1A
-"""The mark of a frame that has been through its link's loss and delay: see `delays.py`."""
 
 
 def loss_rules(interface: str, share: float, way: Literal["egress", "ingress"] = "egress") -> str:
@@ -18,7 +16,6 @@ def loss_rules(interface: str, share: float, way: Literal["egress", "ingress"] =
     rules = f"add table {table}\ndelete table {table}\n"
     if parts := round(share * _PARTS_PER_MILLION):
         some = f"numgen random mod {_PARTS_PER_MILLION} < {parts}" * (parts < _PARTS_PER_MILLION)
-        some = f"meta mark != {DELAYED_MARK} {some}" if way == "egress" else some
         hook = f'type filter hook {way} device "{interface}" priority 0;'
         rules += f"table {table} {{\nchain out {{\n{hook}\n{some} drop\n}}\n}}\n"
     return rules

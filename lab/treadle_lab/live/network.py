@@ -19,7 +19,7 @@ from treadle_controller.fabric.model import INT_HEADROOM_BYTES
 from treadle_core.host_network import Setting
 from treadle_core.wire.base import format_mac
 from treadle_lab.live import hosts, reports
-from treadle_lab.live.delays import DelayLine
+from treadle_lab.live.delays import DelayLine, Interface
 from treadle_lab.live.losses import NFT, loss_rules
 from treadle_lab.live.namespaces import run, search_path
 from treadle_lab.live.switches import interface_name
@@ -65,7 +65,7 @@ class Network:
         self._recabled: set[str] = set()
         """The nodes that have a new interface, and so need all their settings again."""
         self._losses: dict[_Ends, float] = {}
-        self._delays: dict[_Ends, tuple[int, list[DelayLine]]] = {}
+        self._delays: dict[_Ends, tuple[object, Sequence[DelayLine]]] = {}
         self._port_mtu = 0
 
     @property
@@ -134,8 +134,8 @@ class Network:
         routers = {name: [each] for name, each in fabric.routers.items() if name not in spared}
         self._configure(fabric, {**fabric.hosts, **routers})
         self._set_port_mtu(fabric.mtu + INT_HEADROOM_BYTES)
-        for a, b, _, delay_ns in fabric.links:
-            self._set_delay((a, b), delay_ns if delay_ns >= _LEAST_DELAY_NS else 0)
+        for link in fabric.links:
+            self._set_delay(fabric, link)
 
     def set_losses(self, fabric: Fabric) -> None:
         """Give each link the `loss` that the fabric sets for it, if that has changed."""
@@ -183,16 +183,25 @@ class Network:
             run(*enter, *NFT, text=loss_rules(end.name, share))
         self._losses[ends] = share
 
-    def _set_delay(self, ends: _Ends, delay_ns: int) -> None:
-        old_ns, lines = self._delays.get(ends, (0, []))
-        if delay_ns != old_ns:
-            for line in lines:
-                line.close()
-            both = (self._cables[ends].intf1, self._cables[ends].intf2) if delay_ns else ()
-            self._delays[ends] = delay_ns, [DelayLine(e.name, e.node.pid, delay_ns) for e in both]
+    def _set_delay(self, fabric: Fabric, link: Link) -> None:
+        ends, wanted = (link.a, link.b), None
+        if link.delay_ns >= _LEAST_DELAY_NS:
+            near, far = self._cables[ends].intf1, self._cables[ends].intf2
+            a = Interface(near.name, near.node.pid, near.mac, hosts.nic_queue(fabric, link))
+            wanted = a, Interface(far.name, far.node.pid), link.delay_ns
+        if wanted != self._delays.get(ends, (None,))[0]:
+            self._end_delay(ends)
+            if wanted:
+                a, b, delay_ns = wanted
+                self._delays[ends] = wanted, (DelayLine(a, b, delay_ns), DelayLine(b, a, delay_ns))
+
+    def _end_delay(self, ends: _Ends) -> None:
+        _, lines = self._delays.pop(ends, (None, ()))
+        for line in lines:
+            line.close()
 
     def _remove_cable(self, ends: _Ends) -> None:
-        self._set_delay(ends, 0)
+        self._end_delay(ends)
         if shutil.which(NFT[0], path=search_path()):  # `lab link` may have set a loss
             self._set_loss(ends, 0)
         cable = self._cables[ends]

@@ -8,7 +8,7 @@ from treadle_lab.live.ranks import hosts_by_tenant
 
 
 def toured_hosts(fabric: Fabric) -> list[Endpoint]:
-    """Return the first NICs of the most hosts that can all reach each other, by one link each.
+    """Return the first NICs of the most hosts of one site that can all reach each other.
 
     A bonded host chooses its own link, so the tour could not say where its flows should go.
     """
@@ -17,6 +17,8 @@ def toured_hosts(fabric: Fabric) -> list[Endpoint]:
     for names in hosts_by_tenant(fabric):
         chosen: list[Endpoint] = []
         for host in (fabric.endpoints[name] for name in names):
+            if chosen and fabric.site_of(host) != fabric.site_of(chosen[0]):
+                continue
             is_barred = any(_separates(rule, host, other) for rule in denials for other in chosen)
             chosen += [] if host.bond or is_barred else [host]
         best = max(best, chosen, key=len)

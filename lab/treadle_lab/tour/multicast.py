@@ -21,7 +21,7 @@ def run(lab: Lab) -> Iterator[str]:
     require(lab.profile, Feature.MULTICAST)
     hosts = [each.host for each in toured_hosts(lab.fabric)]
     hosts = hosts[:: -(-len(hosts) // _MAX_RANKS)]
-    if len(hosts) < 3 or lab.fabric.irregularity:
+    if len(hosts) < 3 or lab.fabric.site_irregularity:
         raise UnsuitableError("it needs three hosts of a Clos fabric")
     seed = secrets.randbits(32)
     work = {"name": f"tour-multicast-{seed}", "world_size": len(hosts), "count": _TOKENS}

@@ -48,7 +48,7 @@ def run(lab: Lab) -> Iterator[str]:
     total = format_size(streams * size_bytes)
     yield f"{source.host} to {target.host}: {total} in {streams} TCP streams at {rate}, intact"
 
-    if len(uplinks) > 1 and source.switch != target.switch and not lab.fabric.irregularity:
+    if len(uplinks) > 1 and source.switch != target.switch and not lab.fabric.site_irregularity:
         after = _bytes_out(lab, source.switch)
         carried = [(port.peer.node, after[port.number] - before[port.number]) for port in uplinks]
         shares = ", ".join(f"{peer} {n / sum(n for _, n in carried):.0%}" for peer, n in carried)

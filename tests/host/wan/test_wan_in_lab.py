@@ -13,7 +13,8 @@ import pytest
 
 import treadle_host
 from tests.support.waiting import eventually
-from treadle_controller.fabric import load_fabric
+from treadle_controller.fabric import FabricSpec, build_fabric, load_fabric
+from treadle_controller.fabric.export import to_yaml
 from treadle_core.locations import TOPOLOGIES
 from treadle_lab.bench.allreduce.pytorch import missing_for_pytorch
 from treadle_lab.live.forked_ranks import call_as_ranks
@@ -38,6 +39,21 @@ def test_a_link_delays_each_frame_both_ways(lab):
     assert least_round_trip_ms(lab, "h1", "h8") >= 25 > least_round_trip_ms(lab, "h1", "h4")
 
 
+def test_a_hosts_link_takes_a_delay_and_loses_it_as_the_fabric_changes(make_lab, tmp_path):
+    def fabric_with(delay):
+        links = [{"ends": ["a", "s"], "delay": delay}, ["b", "s"]]
+        return FabricSpec(link={"rate": "10M"}, switches=["s"], hosts=["a", "b"], links=links)
+
+    lab = make_lab(build_fabric(fabric_with("20 ms")))
+    assert least_round_trip_ms(lab, "a", "b") >= 40
+    assert "rate 10Mbit" in lab.run("a", "tc", "qdisc", "show", "dev", "_delay0").stdout
+    (changed := tmp_path / "fabric.yaml").write_text(to_yaml(fabric_with("1 us")))
+    apply = [sys.executable, "-m", "treadle_cli", "apply", changed]
+    subprocess.run(apply, env=lab.environment(), check=True)
+    assert least_round_trip_ms(lab, "a", "b") < 40
+    eventually(lambda: "_delay" not in lab.run(None, "ip", "link").stdout)
+
+
 def exercise():
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     arrays = [np.random.default_rng(n).integers(0, 99, 100_000) for n in range(size)]
@@ -58,7 +74,8 @@ def test_collectives_carry_real_bytes_over_links_that_lose_some(lab):
 
 
 def bytes_sent_east(lab):
-    counters = (f"/sys/class/net/spine{n}-eth3/statistics/tx_bytes" for n in (1, 2))
+    """The first of a link's four TAP devices takes what its first end sends."""
+    counters = (f"/sys/class/net/_delay{n}/statistics/tx_bytes" for n in (0, 4))
     return sum(map(int, lab.run(None, "cat", *counters).stdout.split()))
 
 

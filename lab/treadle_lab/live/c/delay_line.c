@@ -50,15 +50,15 @@ static void release(int tap_fd, struct frames *frames, uint64_t until_ns) {
     }
 }
 
-void delay_line_run(int tap_fd, uint64_t delay_ns) {
+void delay_line_run(int entry_fd, int exit_fd, uint64_t delay_ns) {
     struct frames frames = STAILQ_HEAD_INITIALIZER(frames);
-    while (take(tap_fd, &frames, delay_ns)) {
+    while (take(entry_fd, &frames, delay_ns)) {
         uint64_t now = now_ns();
-        release(tap_fd, &frames, now);
+        release(exit_fd, &frames, now);
         const struct frame *first = STAILQ_FIRST(&frames);
         uint64_t wait_ns = first ? first->due_ns - now : 0;
         struct timespec wait = {(time_t)(wait_ns / NS_PER_S), (long)(wait_ns % NS_PER_S)};
-        ppoll(&(struct pollfd){tap_fd, POLLIN, 0}, 1, first ? &wait : NULL, NULL);
+        ppoll(&(struct pollfd){entry_fd, POLLIN, 0}, 1, first ? &wait : NULL, NULL);
     }
-    release(tap_fd, &frames, UINT64_MAX);
+    release(exit_fd, &frames, UINT64_MAX);
 }
