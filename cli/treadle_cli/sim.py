@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 from treadle_cli.options import ForceFlag, PluginOption, ProgramOption
 from treadle_cli.output import JsonFlag, console, print_json
 from treadle_core.errors import TreadleError
-from treadle_core.memory import gc_paused
+from treadle_core.memory import gc_relaxed
 from treadle_core.outputs import Outputs
 from treadle_core.units import format_count, format_size
 
@@ -113,7 +113,7 @@ def run(
 
     Example: treadle sim examples/scenarios/incast.yaml --report incast.html
     """
-    with gc_paused():
+    with gc_relaxed():
         from treadle_cli.sim_runs import Request
 
     with Outputs(force=force) as outputs:

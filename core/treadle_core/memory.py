@@ -25,10 +25,12 @@ def gc_paused() -> Iterator[None]:
 def gc_relaxed() -> Iterator[None]:
     """Collect seldom, for work that keeps nearly all that it makes, such as one simulation."""
     before = gc.get_threshold()
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(5 * YOUNG_OBJECTS)
     try:
         yield
     finally:
+        gc.freeze()  # these two move what it made to the oldest generation, with no scan
+        gc.unfreeze()
         gc.set_threshold(*before)
 
 
