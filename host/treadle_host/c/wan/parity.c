@@ -3,6 +3,8 @@
 #include <math.h>
 
 static const double LATE_MESSAGES = 1e-4;
+/* A burst that spans two paths' runs counts as two, and only about a hundred are remembered. */
+static const double BURST_MARGIN = 1.5;
 static const struct losses PRIOR = {.packets = 300, .lost = 3, .bursts = 0.375};
 static const struct losses MEMORY = {.packets = 4e6, .lost = 1024};
 
@@ -37,7 +39,8 @@ static double chance_of_more_losses(uint32_t parity, double bursts, double lasts
 
 uint32_t parity_choose(const struct losses *history, const struct parity_request *request) {
     double share = losses_share(history);
-    double lasts = pow(1 - 1 / losses_burst_packets(history), request->stride);
+    double burst_packets = 1 + BURST_MARGIN * (losses_burst_packets(history) - 1);
+    double lasts = pow(1 - 1 / burst_packets, request->stride);
     double allowed = LATE_MESSAGES / request->groups / pow(share, request->free_resends);
     uint32_t parity = 0;
     while (parity < request->most &&
