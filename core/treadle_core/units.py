@@ -33,6 +33,7 @@ _DURATION_UNITS = {
     **dict.fromkeys(("ms", "msec"), 10**6),
     **dict.fromkeys(("s", "sec"), 10**9),
     "min": 60 * 10**9,
+    "h": 3600 * 10**9,
 }
 _SIZE_UNITS = {
     **{prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in ("", "b")},
