@@ -1,7 +1,7 @@
 """`treadle place`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,20 +9,60 @@ from treadle_cli.options import print_notes
 from treadle_cli.output import JsonFlag, console, print_json, print_table
 from treadle_core.errors import TreadleError
 
+if TYPE_CHECKING:
+    from treadle_core.documents import Document
+
 
 def place(
-    scenario: Annotated[Path, typer.Argument(metavar="SCENARIO", help="A scenario with a job.")],
+    scenario: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A scenario with a job, or a queue of jobs.")
+    ],
+    policies: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--policy",
+            metavar="NAME",
+            help="For a queue: solver (the default), shortest-first, greedy, ppo, td3 or ippo. "
+            "Repeat it to compare.",
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=10**7, help="The arrivals that a learner trains on; by default 50,000."
+        ),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Map each job's ranks to hosts, so that the least traffic crosses the spines.
+    """Map a scenario's ranks to hosts, or a queue's jobs to sites.
 
     Example: treadle place examples/scenarios/experts.yaml
+
+    Example: treadle place examples/queue.yaml --policy solver --policy greedy
     """
+    from treadle_lab.placement.queue_file import is_queue, read_queue, read_queue_file
+
+    if is_queue(document := read_queue_file(scenario), if_unclear=bool(policies or steps)):
+        from treadle_cli.place_queue import place_queue
+
+        queue = read_queue(document)
+        print_notes(queue.cluster.fabric, f"{scenario}: fabric")
+        place_queue(queue, policies or [], steps, as_json)
+    elif policies or steps:
+        raise TreadleError(
+            f"--policy and --steps are for a queue of `jobs`, and {scenario} is a scenario"
+        )
+    else:
+        _place_ranks(document, as_json)
+
+
+def _place_ranks(document: "Document", as_json: bool) -> None:
+    """Map each job's ranks to hosts, so that the least traffic crosses the spines."""
     from treadle_core.units import format_size
-    from treadle_lab.sim.scenario import load_scenario
+    from treadle_lab.sim.scenario import read_scenario
     from treadle_lab.sim.training.job_workload import JobWorkload
 
-    loaded = load_scenario(scenario)
+    scenario, loaded = document.path, read_scenario(document)
     print_notes(loaded.fabric, f"{scenario}: fabric")
     jobs: dict[str, Any] = {}
     for name, (job, site) in loaded.workloads.items():

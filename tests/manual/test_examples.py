@@ -15,6 +15,7 @@ from tools import commands_page
 from treadle_cli.main import app
 from treadle_controller.fabric import FabricSpec, load_fabric
 from treadle_core.documents import read_document
+from treadle_lab.placement.queue_file import load_queue
 from treadle_lab.sim.scenario import load_scenario
 
 COMMAND = typer.main.get_command(app)
@@ -45,6 +46,10 @@ def test_a_file_in_the_manual_is_read(text, tmp_path):
     path, keys = tmp_path / "example.yaml", yaml.safe_load(text).keys()
     if keys >= {"switch", "interfaces"}:
         assert External.model_validate(yaml.safe_load(text)).switch.address
+    elif "jobs" in keys:
+        shutil.copytree(ROOT / "topologies", tmp_path / "topologies")
+        path.write_text(text)
+        assert load_queue(path).actual_s
     elif keys <= FabricSpec.model_fields.keys():
         path.write_text(text + "generate: {}\n" * keys.isdisjoint({"generate", "links"}))
         assert load_fabric(path).spec.model_fields_set >= keys

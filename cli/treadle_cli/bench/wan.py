@@ -13,7 +13,8 @@ def command(
         list[str] | None,
         typer.Option(
             "--part",
-            help="Only goodput, schemes, example, connections, sharing, paths or lab; repeatable.",
+            help="Only goodput, schemes, example, connections, sharing, paths, placement, "
+            "learning or lab; repeatable.",
         ),
     ] = None,
     as_json: JsonFlag = False,

@@ -1,6 +1,6 @@
-"""`treadle bench wan`: the transport between sites. All its parts but `lab` run in virtual time."""
+"""`treadle bench wan`: the transport between sites, and placement. Only `lab` runs in real time."""
 
-from treadle_lab.bench.wan import in_lab, messages, streams
+from treadle_lab.bench.wan import in_lab, messages, placement, streams
 
 PARTS = {
     "goodput": streams.goodput,
@@ -9,5 +9,7 @@ PARTS = {
     "connections": streams.connections,
     "sharing": streams.sharing,
     "paths": streams.paths,
+    "placement": placement.placement,
+    "learning": placement.learning,
     "lab": in_lab.run,
 }

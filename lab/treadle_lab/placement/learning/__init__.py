@@ -1,0 +1,1 @@
+"""Placement by reinforcement learning. It needs the extra `treadle[learning]`."""
