@@ -166,8 +166,9 @@ def _with_packets() -> list[dict[str, Any]]:
     for family in *FAMILIES, "all":
         chosen = [case for case in cases if family in (case[0], "all")]
         row: dict[str, Any] = {"family": family}
-        for name, (how, means) in product(model, {"model": model, "packets": real}.items()):
-            row[f"{name}: {how}, min"] = geometric_mean(means[name][c] for c in chosen) / 60
+        for name in model:
+            row[f"{name}: model, min"] = geometric_mean(model[name][c] for c in chosen) / 60
+            row[f"{name}: packets, min"] = geometric_mean(real[name][c] for c in chosen) / 60
         gaps = [abs(real[name][c] / model[name][c] - 1) for name, c in product(model, chosen)]
         rows.append(row | {"largest gap, %": 100 * max(gaps)})
     return rows
