@@ -48,7 +48,7 @@ class Subgroups:
         call = f"forming a subgroup of {name_ranks(members)}"
         with self._waits.waiting(self._waits.need(call, series, made, members)):
             session = self._session.join_subgroup(request)
-        return session, Waits(name, self._waits, members)
+        return session, Waits(name, self._waits, members, made)
 
 
 def _digest(value: object) -> str:

@@ -22,7 +22,9 @@ from treadle_host.multicast.errors import name_ranks
 Needs = Sequence[Need] | None
 """The ways in which some calls can end. None means that one may end with no other rank's help."""
 
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages", "multiprocessing"}
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_QUEUE_FEEDERS = "/multiprocessing/queues.py"
+_POOL_WORKERS = "/concurrent/futures/thread.py"
 
 
 @dataclass(eq=False)
@@ -44,9 +46,13 @@ class _Program:
 class Waits:
     """One rank's calls in one job or subgroup. Any thread may use it."""
 
-    def __init__(self, job: str, parent: "Waits | None" = None, ranks: Sequence[int] = ()) -> None:
-        """A subgroup has a `parent`, which numbers its members as `ranks`."""
-        self._job = job
+    def __init__(
+        self, job: str, parent: "Waits | None" = None, ranks: Sequence[int] = (), number: int = 1
+    ) -> None:
+        """A subgroup has a `parent`, which numbers its members as `ranks`. Its `number` counts the
+        subgroups of those ranks.
+        """
+        self._job, self._label = job, "the subgroup" if number == 1 else f"subgroup {number}"
         self._program: _Program = parent._program if parent else _Program()
         self._ranks: tuple[int, ...] | None = parent._in_whole_job(ranks) if parent else None
         self._counts: Counter[str] = Counter()
@@ -69,7 +75,7 @@ class Waits:
     def need(self, call: str, series: str, count: int, ranks: Iterable[int] | None = None) -> Need:
         """Return the need for a call of each of `ranks`, by default all of this job's."""
         if self._ranks is not None:
-            call += f" of the subgroup of {name_ranks(self._ranks)}"
+            call += f" of {self._label} of {name_ranks(self._ranks)}"
         needed = self._ranks if ranks is None else self._in_whole_job(ranks)
         return Need(call, self._job, series, count, needed)
 
@@ -114,18 +120,26 @@ class Waits:
         return tuple(ranks if self._ranks is None else (self._ranks[rank] for rank in ranks))
 
     def _may_make_calls(self, thread: threading.Thread) -> bool:
-        """Any thread may, but for a library's daemon that never has, such as a progress bar's."""
+        """Any thread may, but for a pool's that has no task, and a library's daemon that has never
+        made one, such as a progress bar's.
+        """
+        if not (files := _running_files(thread)):
+            return True
+        if len(files) == 1 and files[0].endswith(_POOL_WORKERS):
+            return False
         if not thread.daemon or thread in self._program.callers:
             return True
-        return not (thread.name.startswith("treadle-") or _runs_a_library(thread))
+        is_installed = not _LIBRARY_FOLDERS.isdisjoint(PurePath(files[0]).parts)
+        is_ours = thread.name.startswith("treadle-")
+        return not (is_ours or is_installed or files[0].endswith(_QUEUE_FEEDERS))
 
 
-def _runs_a_library(thread: threading.Thread) -> bool:
-    if not (innermost := sys._current_frames().get(thread.ident or 0)):
-        return False
-    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost)]
-    entry = next((each for each in reversed(files) if each != threading.__file__), "")
-    return not _LIBRARY_FOLDERS.isdisjoint(PurePath(entry).parts)
+def _running_files(thread: threading.Thread) -> list[str]:
+    """Return the file of each function that a thread is in, the outermost first."""
+    innermost = sys._current_frames().get(thread.ident or 0)
+    frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+    files = (frame.f_code.co_filename for frame in reversed(frames))
+    return [each for each in files if each != threading.__file__]
 
 
 def deadlock_error(job: str, ranks_by_call: dict[str, list[int]]) -> OutOfStepError:

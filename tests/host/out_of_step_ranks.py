@@ -1,10 +1,11 @@
 """The programs of test_out_of_step.py. Each takes its rank's job."""
 
-import multiprocessing
+import multiprocessing.pool
 import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -30,7 +31,9 @@ def run(program):
 
 def recv_against_a_collective(job):
     multiprocessing.Queue().put("its feeder thread stays, as a data loader's does")
-    job.all_reduce([1.0]) if job.rank else job.recv(None, tag=7)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(int).result()
+        job.all_reduce([1.0]) if job.rank else job.recv(None, tag=7)
 
 
 def dispatch_against_a_collective(job):
@@ -78,6 +81,15 @@ def a_second_thread_that_ends_the_wait(job):
         later.daemon = True
         later.start()
         job.recv(1), job.recv(2)
+
+
+def a_pools_callback_that_ends_the_wait(job):
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        if job.rank == 0:
+            pool.apply_async(time.sleep, [LONG_S], callback=lambda _: job.start.send([1], 1))
+        elif job.rank == 1:
+            job.recv(0)
+        job.barrier()
 
 
 def a_recv_that_polls(job):

@@ -41,6 +41,7 @@ def test_every_rank_is_told_who_waits_in_what(lab, program, hosts, blame):
     [
         "a_slow_rank_at_the_end_of_a_chain",
         "a_second_thread_that_ends_the_wait",
+        "a_pools_callback_that_ends_the_wait",
         "a_recv_that_polls",
         "a_callback_that_sends_after_a_slow_collective",
         "a_wait_that_a_signal_ends",

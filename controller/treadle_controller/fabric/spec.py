@@ -156,9 +156,7 @@ class FabricSpec(Section):
         default_factory=dict
     )
     links: Annotated[tuple[LinkSpec, ...], BeforeValidator(_not_too_many)] = ()
-    sites: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = Field(
-        default_factory=dict
-    )
+    sites: dict[Name, tuple[Name, ...]] = Field(default_factory=dict)
     """Each site's switches. A link between two sites is a WAN link."""
     routes: tuple[RouteSpec, ...] = ()
     shared: dict[Name, SharedSpec] = Field(default_factory=dict)

@@ -16,6 +16,8 @@ def sites_of_switches(spec: FabricSpec, cabling: Cabling) -> Mapping[str, str]:
         return dict.fromkeys(cabling.switches, "")
     found: dict[str, str] = {}
     for site, switches in spec.sites.items():
+        if not switches:
+            raise FieldError(("sites", site), "list its switches, or remove it")
         for index, name in enumerate(switches):
             if name not in cabling.switches:
                 hint = suggestion(name, cabling.switches) or ": a host is in the site of its leaf"

@@ -22,6 +22,7 @@ _LONGEST_QUIET_NS = 3600 * 10**9
 _EXPECTED_LOSSES = 7
 _WAN_THRESHOLD = 0.05
 """A WAN link is lossy only beyond this and twice its `loss`. Its transport is made for less."""
+_LEAST_WAN_LOSSES = 24  # fewer, among the probes of an idle link, could be the usual loss by chance
 
 
 class _Sample(NamedTuple):
@@ -87,7 +88,8 @@ class LossMonitor:
         last = record.samples[-1]
         record.samples.append(sample := _Sample(now_ns, last.sent + sent, last.lost + lost))
         threshold = self._wan_thresholds.get(end, self.settings.threshold)
-        if not record.first and (first := self._start_of_losses(record, threshold)):
+        least = _LEAST_WAN_LOSSES if end in self._wan_thresholds else 0
+        if not record.first and (first := self._start_of_losses(record, threshold, least)):
             recent = record.healed_ns is not None and now_ns - record.healed_ns < _RELAPSE_NS
             record.first, record.relapses = first, record.relapses + 1 if recent else 0
         if record.first:
@@ -111,7 +113,7 @@ class LossMonitor:
             self.lossy.pop(end, None)
             self._heals_at_ns.pop(end, None)
 
-    def _start_of_losses(self, record: _Record, threshold: float) -> _Sample | None:
+    def _start_of_losses(self, record: _Record, threshold: float, least: int) -> _Sample | None:
         """Return where the latest run of losses began, if it is long and heavy enough to count."""
         samples, persistence_ns = list(record.samples), self.settings.persistence
         for start in reversed(range(len(samples) - _LEAST_REPORTS)):
@@ -124,7 +126,8 @@ class LossMonitor:
                 steps = [(b.lost - a.lost, b.sent - a.sent) for a, b in pairwise(samples[start:])]
                 steps.remove(max(steps))  # one burst must not make a few stray losses look bad
                 lost, sent = map(sum, zip(*steps, strict=True))
-                return first if lost >= threshold * sent else None
+                if lost >= least:
+                    return first if lost >= threshold * sent else None
         return None
 
     def _quiet_ns(self, record: _Record, share: float) -> int:

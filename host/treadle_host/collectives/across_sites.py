@@ -7,25 +7,61 @@ one copy of their results, and each hands the others' out to its own site.
 import pickle
 from collections.abc import Collection, Sequence
 from functools import partial, reduce
+from typing import TypeVar, cast
 
 import numpy as np
 
+from treadle_core.errors import TreadleError
 from treadle_host.aggregation import MismatchError, Op
 from treadle_host.aggregation.calls import Call, LabelRange
-from treadle_host.aggregation.errors import label_mismatch_error
+from treadle_host.aggregation.errors import CollectiveTimeoutError, label_mismatch_error
 from treadle_host.collectives.arrays import Array, bundle, pack, pack_object, unbundle, unpack
-from treadle_host.collectives.mail import Channel
+from treadle_host.collectives.mail import Channel, Mail
 from treadle_host.collectives.reductions import add_in_order, combine
 from treadle_host.collectives.report import Path
 from treadle_host.collectives.runner import Steps
 from treadle_host.collectives.transfers import Transfers
+from treadle_host.departures import RankLostError
+from treadle_host.multicast import Multicaster
+from treadle_host.placement import Placement
 
+_Result = TypeVar("_Result")
 _LEAST_SPLIT_BYTES = 1 << 20
 """Among three sites or more, a larger sum saves more in bytes than a second round trip costs."""
 
 
 class TransfersAcrossSites(Transfers):
     """One rank's part in those steps."""
+
+    def __init__(self, placement: Placement, mail: Mail, multicaster: Multicaster | None) -> None:
+        super().__init__(placement, mail, multicaster)
+        self._turn = 0
+        self._failures: dict[int, TreadleError] = {}
+        """What a gateway has said, by the turn of the collective that failed."""
+
+    def sharing_failures(self, steps: Steps[_Result]) -> Steps[_Result]:
+        """Only a rank's own site sees that it is late or has left, so gateways pass that on."""
+        self._turn += 1
+        try:
+            while True:
+                try:
+                    awaited = next(steps)
+                except StopIteration as end:
+                    return cast(_Result, end.value)
+                for _, message in self._mail.take_all(Channel.FAILURES):
+                    self._failures.setdefault(*pickle.loads(message))
+                if self._turn in self._failures:
+                    raise self._failures[self._turn]
+                yield awaited
+        except (RankLostError, CollectiveTimeoutError) as error:
+            placement = self._placement
+            if placement.rank == placement.gateway:
+                message = pack_object((self._turn, error))
+                for rank in self._mail.still_present(
+                    [*placement.site[1:], *placement.other_gateways]
+                ):
+                    self._mail.send(rank, Channel.FAILURES, message)
+            raise
 
     def progress(self, awaited: Collection[int]) -> object:
         placement = self._placement

@@ -214,7 +214,7 @@ class Communicator:
             lost = lost_rank_error(job.name, call.collective, departures, range(len(job.members)))
             raise lost or TreadleError(f"this rank must join its job again, because {self.failure}")
         try:
-            moved = yield from steps
+            moved = yield from self.transfers.sharing_failures(steps)
             yield from self.mail.flush()
         except MismatchError:
             yield from self.mail.flush()  # or this process might end before its followers knew why

@@ -29,6 +29,7 @@ class Channel(IntEnum):
     CREDITS = 3
     MULTICASTS = 4
     MULTICAST_CREDITS = 5
+    FAILURES = 6
 
 
 @dataclass(eq=False)

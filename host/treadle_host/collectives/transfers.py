@@ -7,6 +7,7 @@ cover one site, and `across_sites.py` adds the others.
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from treadle_host.multicast import Delivery, DeliveryError, FailureReason, Multi
 from treadle_host.multicast.transport import Channel as MulticastChannel
 from treadle_host.placement import Placement
 
+_Result = TypeVar("_Result")
 _PIECE_BYTES = 1 << 16
 """A ring or a chain takes many steps, and so is used only if each moves this much."""
 _MOST_MULTICAST_PIECES, _PIECES_AHEAD = 32, 2
@@ -45,6 +47,10 @@ class Transfers:
         moved = self._mail.progress(awaited, Channel.COLLECTIVES, Channel.HEARTBEATS)
         counters = self._multicaster.counters if self._multicaster else None
         return moved, counters and (counters.packets, counters.received_packets)
+
+    def sharing_failures(self, steps: Steps[_Result]) -> Steps[_Result]:
+        """Return a whole collective's steps. In one site, each rank sees a failure by itself."""
+        return steps
 
     # To one rank each.
 

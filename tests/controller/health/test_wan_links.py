@@ -2,13 +2,14 @@
 
 import pytest
 
-from treadle_controller.fabric import load_fabric
+from treadle_controller.fabric import build_fabric, load_fabric
+from treadle_controller.fabric.spec import ControllerSettings
 from treadle_controller.mechanisms.routing import Routing, RoutingTable
 from treadle_controller.state import State
 from treadle_core.locations import TOPOLOGIES
 from treadle_core.profiles import VIRTUAL
 from treadle_lab.bench.wan.two_sites import TwoSites, Wan
-from treadle_lab.sim import Faults
+from treadle_lab.sim import Faults, Network
 
 MS = 10**6
 
@@ -27,6 +28,15 @@ def test_usual_loss_never_takes_a_link_out_of_use(burst):
     sites.clock.run_for(3000 * MS)
     assert not seen
     assert not controller.health.losses.lossy
+
+
+def test_nor_does_it_where_only_a_few_slow_probes_cross():
+    spec = Wan(loss=0.01, links=2).spec()
+    spec = spec.model_copy(update={"controller": ControllerSettings(probe_period="14 ms")})
+    network, seen = Network(build_fabric(spec)), set()
+    network.clock.every(100 * MS, lambda: seen.update(network.control.controller.state.down))
+    network.clock.run_for(600_000 * MS)
+    assert not seen
 
 
 @pytest.mark.parametrize("fault", [Faults(loss=0.1), Faults(silent=True)])

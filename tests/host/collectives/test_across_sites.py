@@ -79,11 +79,19 @@ def test_a_transfer_between_sites_may_outlast_the_timeout_while_it_moves():
     assert all((each == data).all() for each in results)
 
 
-def test_a_late_rank_is_named_in_its_site_and_its_gateway_in_the_other():
+def test_a_late_rank_is_named_in_every_site():
     _, jobs = form(("w1", "w2", "e1", "e2"))
     errors = errors_of([job.start.barrier(timeout=0.05) for job in jobs[:3]])
     assert all(isinstance(each, CollectiveTimeoutError) for each in errors)
-    assert [each.missing for each in errors] == [(2,), (0,), (3,)]
+    assert [each.missing for each in errors] == [(3,)] * 3
+
+
+@pytest.mark.parametrize("leaver", [2, 3])
+def test_a_rank_that_has_left_is_named_in_every_site(leaver):
+    _, jobs = form(("w1", "w2", "e1", "e2", "n1", "n1"))
+    jobs.pop(leaver).close()
+    errors = errors_of([job.start.barrier() for job in jobs])
+    assert all(isinstance(each, RankLostError) and each.rank == leaver for each in errors)
 
 
 def test_a_death_in_one_site_ends_the_call_in_both():

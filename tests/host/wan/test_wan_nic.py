@@ -147,6 +147,14 @@ def test_hosts_share_a_link_fairly_and_fill_it():
     assert sum(rates) > 3.5 * GBPS
 
 
+def test_a_queue_of_many_round_trips_causes_no_resend():
+    sites = TwoSites(Wan(60 * MS, rate_bps=20 * 10**6, host_bps=100 * 10**6), payload=1400)
+    sites.send(3 * 10**6)
+    sites.clock.run_until(sites.sent, 5000 * MS)
+    assert long_wires(sites)[0].counters.peak_bytes > 5 * 150_000
+    assert sites.nics["a0"].totals.resent_packets == 0
+
+
 def test_a_sender_that_is_faster_than_the_link_comes_down_to_its_rate():
     sites = TwoSites(Wan(10 * MS, rate_bps=GBPS, host_bps=20 * GBPS))
     sites.send(10**11)

@@ -69,6 +69,7 @@ struct peer {
     uint32_t path, path_run, probes_wanted, entropy;
     uint64_t in_flight;
     uint64_t round_trip_ns, deviation_ns, stretch_began_ns, heard_ns;
+    uint64_t newest_answered_ns; /* when the last of the acknowledged packets was sent */
     uint32_t timeouts; /* in a row, with no ACK on any path */
 
     struct rate rate;

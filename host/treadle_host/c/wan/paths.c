@@ -187,7 +187,7 @@ static void measure_delay(const struct wan *nic, struct peer *peer, struct path 
     }
     int64_t error_ns = (int64_t)(sample_ns - peer->round_trip_ns);
     peer->round_trip_ns += (uint64_t)(error_ns / 16);
-    peer->deviation_ns += (uint64_t)((llabs(error_ns) - (int64_t)peer->deviation_ns) / 16);
+    peer->deviation_ns += (uint64_t)((llabs(error_ns) - (int64_t)peer->deviation_ns) / 4);
 
     uint64_t *least_ns = path->least_round_trip_ns;
     least_ns[0] = MIN(least_ns[0], sample_ns);
@@ -214,6 +214,7 @@ void paths_on_ack(struct wan *nic, struct peer *peer, const struct packet *ack, 
     if (highest >= path->log.end)
         return;
     measure_delay(nic, peer, path, now_ns - logged(path, highest)->sent_ns, now_ns);
+    peer->newest_answered_ns = MAX(peer->newest_answered_ns, logged(path, highest)->sent_ns);
     peer->heard_ns = now_ns;
     peer->timeouts = 0;
     if (path->state == PATH_SILENT)
@@ -267,6 +268,14 @@ static void time_out(struct wan *nic, struct peer *peer, struct path *path, uint
     path->state = PATH_LEAVING;
 }
 
+/* While ACKs come, but none for a later packet, the oldest only waits in a growing queue. */
+static bool is_overdue(const struct peer *peer, const struct path *path, uint64_t limit_ns,
+                       uint64_t now_ns) {
+    uint64_t sent_ns = fifo_empty(&path->log) ? now_ns : logged(path, path->log.first)->sent_ns;
+    return now_ns - sent_ns > limit_ns &&
+           (peer->newest_answered_ns > sent_ns || now_ns - peer->heard_ns > limit_ns);
+}
+
 void paths_on_tick(struct wan *nic, struct peer *peer, uint64_t now_ns) {
     uint64_t limit_ns = timeout_ns(nic, peer), first_gap_ns = peer->round_trip_ns / 32;
     FOR_EACH_PATH(path, nic, peer) {
@@ -275,7 +284,7 @@ void paths_on_tick(struct wan *nic, struct peer *peer, uint64_t now_ns) {
                !logged(path, path->log.first)->block &&
                now_ns - logged(path, path->log.first)->sent_ns > limit_ns)
             settle(peer, path);
-        if (!fifo_empty(&path->log) && now_ns - logged(path, path->log.first)->sent_ns > limit_ns)
+        if (is_overdue(peer, path, limit_ns, now_ns))
             time_out(nic, peer, path, now_ns);
         if (path->state == PATH_LEAVING && !path->data_in_flight) {
             path->log.first = path->log.end;
