@@ -151,7 +151,7 @@ async def watch(
             membership = service.controller.membership(job, rank)
         is_held = presence.has_lifeline(process)
         has_lost_ranks = departures is not None and len(roster.final_departures) > departures
-        deadlock, left_s = service.ranks.deadlocks.of(roster), deadline_s - now_s()
+        deadlock, left_s = service.ranks.deadlock_in(roster), deadline_s - now_s()
         has_news = membership or has_lost_ranks or deadlock or (has_lifeline and not is_held)
         if has_news or left_s <= 0:
             return RankView(

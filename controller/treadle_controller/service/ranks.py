@@ -60,6 +60,12 @@ class Ranks:
             await asyncio.sleep(_TICK_S)
         return self._free_rank(process, ending) if self.holds_rank(process) else []
 
+    def deadlock_in(self, roster: Roster) -> dict[str, list[int]]:
+        """Return a job's deadlock, unless it has a death to tell of, which ends every wait."""
+        is_dying = any(map(self.holds_rank, self.presence.hung_up(roster.name)))
+        has_death = any(each.is_death for each in roster.departures)
+        return {} if is_dying or has_death else self.deadlocks.of(roster)
+
     def check_leases(self) -> None:
         """End each job whose ranks have all been silent for a whole lease period."""
         rosters = self._controller.rosters
