@@ -18,7 +18,7 @@ _NUMBER = r"(\d[\d_]*\.?\d*(?:[eE][+-]?\d{1,2})?|\.\d+)\s*"
 _QUANTITY = re.compile(_NUMBER + r"(\D*)")
 # Units ignore case, except for B (bytes) against b (bits).
 _RATE_IN_BYTES = re.compile(_NUMBER + r"([kmgt]?)(?:(?-i:B)|bytes?)(?:ps|/s)?", re.IGNORECASE)
-_SIZE_IN_BITS = re.compile(_NUMBER + r"([kmgt]i?|)(?:(?-i:b)|bits?)", re.IGNORECASE)
+_SIZE_IN_BITS = re.compile(_NUMBER + r"([kmgtp]i?|)(?:(?-i:b)|bits?)", re.IGNORECASE)
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 _RATE_UNITS = {
@@ -35,9 +35,10 @@ _DURATION_UNITS = {
     "min": 60 * 10**9,
     "h": 3600 * 10**9,
 }
+_SIZE_PREFIXES = {**_PREFIXES, "p": 10**15}
 _SIZE_UNITS = {
-    **{prefix + unit: scale for prefix, scale in _PREFIXES.items() for unit in ("", "b")},
-    **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgt", 1)},
+    **{prefix + unit: scale for prefix, scale in _SIZE_PREFIXES.items() for unit in ("", "b")},
+    **{f"{prefix}ib": 1024**power for power, prefix in enumerate("kmgtp", 1)},
     "bytes": 1,
 }
 
@@ -59,7 +60,8 @@ def parse_duration_ns(value: object) -> int:
     """Read `1us`, `0.001 ms` or `0` as nanoseconds."""
     if str(value) == "0":
         return 0
-    return _parse(value, _DURATION_UNITS, "a duration, such as 1us or 20 ms")
+    expected = "a duration in one unit (ns, us, ms, s, min or h), such as 20 ms or 1.5 h"
+    return _parse(value, _DURATION_UNITS, expected)
 
 
 def parse_size_bytes(value: object) -> int:
@@ -116,7 +118,7 @@ def format_duration(duration_ns: float) -> str:
 
 def format_size(size_bytes: float) -> str:
     """Write a size as `4 MB`."""
-    return _format(size_bytes, ("B", "kB", "MB", "GB", "TB"))
+    return _format(size_bytes, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
 def format_count(count: int, noun: str) -> str:
