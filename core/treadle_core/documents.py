@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import reprlib
 import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from treadle_core.strict_yaml import line_of, parse, without_json_comments
 
 MAX_FILE_BYTES = 64 << 20
 
+AnyPath = str | os.PathLike[str]
 Location = tuple[str | int, ...]
 _Model = TypeVar("_Model", bound=BaseModel)
 _SHOWN_ERRORS = 10
@@ -89,8 +91,9 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
-def read_document(path: Path, longest_lists: Mapping[str, int] = _NO_LIMITS) -> Document:
+def read_document(path: AnyPath, longest_lists: Mapping[str, int] = _NO_LIMITS) -> Document:
     """Read a YAML or JSON file."""
+    path = Path(os.fsdecode(path))
     return parse_document(read_text(path), path, longest_lists)
 
 

@@ -11,7 +11,7 @@ from treadle_controller.fabric import Fabric, FabricSpec
 from treadle_controller.fabric.load import FabricSource, read_fabric
 from treadle_controller.fabric.spec import LONGEST_LISTS
 from treadle_controller.fabric.values import Name, one_or_more
-from treadle_core.documents import Document, FieldError, Section, read_document, suggestion
+from treadle_core.documents import AnyPath, Document, FieldError, Section, read_document, suggestion
 from treadle_core.errors import TreadleError
 from treadle_core.units import DurationNs, SizeBytes
 from treadle_lab.placement.model import HOUR_S, Cluster, Dataset, Job, Queue, Site
@@ -96,7 +96,7 @@ class QueueSpec(Section):
     costs: Costs | None = None
 
 
-def read_queue_file(path: Path) -> Document:
+def read_queue_file(path: AnyPath) -> Document:
     """Read a queue's text into plain data."""
     return read_document(path, {**LONGEST_LISTS, "jobs": MAX_JOBS})
 
@@ -107,7 +107,7 @@ def is_queue(document: Document, if_unclear: bool) -> bool:
     return "traffic" not in keys and (if_unclear or bool(keys & {"sites", "datasets", "jobs"}))
 
 
-def load_queue(path: Path) -> Queue:
+def load_queue(path: AnyPath) -> Queue:
     """Read a queue file, or raise an error that gives the line and a likely fix."""
     return read_queue(read_queue_file(path))
 

@@ -23,6 +23,7 @@ from treadle_controller.fabric.spec import LONGEST_LISTS
 from treadle_controller.fabric.spraying import SprayingSettings
 from treadle_controller.mechanisms.congestion import HPCC_WATCH
 from treadle_core.documents import (
+    AnyPath,
     Document,
     FieldError,
     Location,
@@ -113,13 +114,13 @@ class _Counted:
     items: Sequence[tuple[Location, Workload]]
 
 
-def read_scenario_file(path: Path) -> Document:
+def read_scenario_file(path: AnyPath) -> Document:
     """Read a scenario's text into plain data."""
     return read_document(path, LONGEST_LISTS)
 
 
 def load_scenario(
-    path: Path, changes: Mapping[str, Any] | None = None, extensions: Extensions | None = None
+    path: AnyPath, changes: Mapping[str, Any] | None = None, extensions: Extensions | None = None
 ) -> Scenario:
     """Read a scenario file, or raise an error that gives the line and a likely fix.
 
