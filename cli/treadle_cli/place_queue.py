@@ -48,7 +48,7 @@ def _as_data(cluster: Cluster, outcome: Outcome) -> dict[str, Any]:
     totals = {
         "mean_completion_s": outcome.mean_completion_s,
         "longest_completion_s": outcome.longest_completion_s,
-        "wan_bytes": round(outcome.wan_bytes),
+        "wan_bytes": sum(round(each.moved_bytes) for each in outcome.copies),
     }
     for key, figure in energy.items():
         totals |= figure if any(getattr(site, key) for site in cluster.sites) else {}
@@ -70,6 +70,8 @@ def _as_data(cluster: Cluster, outcome: Outcome) -> dict[str, Any]:
             "to": cluster.sites[each.replica.site].name,
             "start_s": each.start_s,
             "end_s": each.end_s,
+            "wan_bytes": round(each.moved_bytes),
+            "state": "finished" if each.is_finished else "unfinished",
         }
         for each in outcome.copies
     ]

@@ -69,12 +69,14 @@ class Placed:
 
 @dataclass(frozen=True)
 class Copied:
-    """A copy that ended. If it was paused, `source` is where its last bytes came from."""
+    """A copy, from its first bytes to its last. `source` is where the last came from."""
 
     replica: Replica
     source: int
     start_s: float
     end_s: float
+    moved_bytes: float
+    is_finished: bool
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,12 @@ class Outcome:
     jobs: list[Placed]
     """In order of start."""
     copies: list[Copied]
-    wan_bytes: float
+    """In order of start, unfinished ones included."""
+
+    @property
+    def wan_bytes(self) -> float:
+        """What the copies moved. A byte counts once, however many links it crossed."""
+        return sum(each.moved_bytes for each in self.copies)
 
     @property
     def mean_completion_s(self) -> float:
@@ -127,8 +134,8 @@ class Timeline:
         self._holders = [each.sites for each in queue.cluster.datasets]
         self._copying: dict[Replica, int] = {}
         self._copy_starts_s: dict[Replica, float] = {}
+        self._copy_ends: dict[Replica, tuple[int, float]] = {}  # the latest source and time
         self._placed: list[Placed] = []
-        self._copied: list[Copied] = []
         self.cost_s = 0.0
         """The time that jobs have spent since their arrivals, plus their energy as a delay."""
 
@@ -148,7 +155,18 @@ class Timeline:
     @property
     def outcome(self) -> Outcome:
         """What has happened so far."""
-        return Outcome(self._placed, self._copied, sum(self._transport.copied_bytes.values()))
+        copies = [
+            Copied(
+                replica,
+                source,
+                self._copy_starts_s[replica],
+                end_s,
+                self._transport.copied_bytes.get(replica, 0),
+                is_finished=replica.site in self._holders[replica.dataset],
+            )
+            for replica, (source, end_s) in self._copy_ends.items()
+        ]
+        return Outcome(self._placed, copies)
 
     def next_arrival(self, policy: Policy) -> Job | None:
         """Run until one more job waits, and return it. With none to come, run to the end.
@@ -203,10 +221,10 @@ class Timeline:
         now_s, whole = self._transport.advance(self._copying, self._now_s, until_s)
         self.cost_s += (now_s - self._now_s) * (len(self._waiting) + len(self._running))
         self._now_s = now_s
+        self._copy_ends |= {replica: (source, now_s) for replica, source in self._copying.items()}
         for replica in whole:
             self._holders[replica.dataset] |= {replica.site}
-            source = self._copying.pop(replica)
-            self._copied.append(Copied(replica, source, self._copy_starts_s[replica], now_s))
+            del self._copying[replica]
         for job in [job for job, end_s in self._ends_s.items() if end_s <= now_s]:
             del self._ends_s[job]
             self._free_gpus[self._running.pop(job).site] += job.gpus

@@ -113,7 +113,7 @@ def test_every_job_runs_once_with_its_data_and_within_its_sites_gpus(policy, fam
     queue = short(family)
     outcome, cluster = run(queue, policy_named(policy)), queue.cluster
     assert sorted(e.job.name for e in outcome.jobs) == sorted(j.name for j in queue.actual_s)
-    copied_s = {each.replica: each.end_s for each in outcome.copies}
+    copied_s = {each.replica: each.end_s for each in outcome.copies if each.is_finished}
     for each in outcome.jobs:
         replica = Replica(each.job.dataset, cluster.sites.index(each.site))
         had_it = replica.site in cluster.datasets[replica.dataset].sites
