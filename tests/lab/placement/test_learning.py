@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from tests.support.checkout import ROOT
 from tests.support.queues import job, queue_of
 from treadle_cli.main import app
+from treadle_core.errors import TreadleError
 from treadle_lab.placement.greedy import shortest_first
 from treadle_lab.placement.learning.environment import PlacementEnv
 from treadle_lab.placement.learning.steering import Learned
@@ -22,6 +23,27 @@ from treadle_lab.placement.workloads import generate
 @pytest.mark.filterwarnings("error")
 def test_gymnasium_accepts_the_environment():
     check_env(gymnasium.make("treadle/Placement-v0").unwrapped)
+
+
+@pytest.mark.parametrize("index", [2, 5])
+def test_an_action_with_nan_is_refused_and_the_episode_goes_on(index):
+    env, untouched = PlacementEnv(), PlacementEnv()
+    env.reset(seed=1)
+    untouched.reset(seed=1)
+    action = np.zeros(8, np.float32)
+    with pytest.raises(TreadleError, match=rf"action\[{index}\] is NaN, for the job job0"):
+        env.step(np.where(np.arange(8) == index, np.nan, action))
+    assert np.array_equal(env.step(action)[0], untouched.step(action)[0])
+
+
+def test_the_observation_has_the_documented_order_and_scale(tmp_path):
+    sites = {"a": {"gpus": 16, "speed": 2}, "b": {"gpus": 12}, "c": {"gpus": 4}}
+    queue = queue_of(tmp_path, sites=sites, jobs=[job("x", 8, duration="2 h")])
+    observation, _ = PlacementEnv(lambda _: queue).reset()
+    shared = [np.log(2), np.log(8 / 32) + 3, 0, 0, 1]
+    a = [1, 0, 0, 0, 0, 1, 16 / 32, 1, 8 / 16, *shared]
+    b = [1, np.log(2), 0, 0, 0, 1 / 2, 12 / 32, 1, 8 / 12, *shared]
+    assert observation.tolist() == pytest.approx(a + b + [0] * 14)
 
 
 @pytest.mark.parametrize("size", [0, 1])

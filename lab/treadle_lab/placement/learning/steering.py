@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle_core.errors import TreadleError
 from treadle_lab.placement.model import HOUR_S, Decision, Job, State
 from treadle_lab.placement.schedule import Option, Schedule
 
@@ -36,6 +37,10 @@ class Steering:
 
     def steer(self, job: Job, action: Array) -> None:
         """Take the action for a job, as a row for each site."""
+        if len(places := np.flatnonzero(np.isnan(action))):
+            raise TreadleError(
+                f"action[{places[0]}] is NaN, for the job {job.name}: give numbers from -1 to 1"
+            )
         action = action.clip(-1, 1)
         self._site_factors[job] = np.exp(action[:, 0] / 2).tolist()
         self._ranks[job] = job.gpu_seconds * math.exp(2 * float(action[:, 1].mean()))
