@@ -17,6 +17,7 @@ from tests.support.checkout import ROOT
 from treadle_cli.main import app
 from treadle_core.errors import TreadleError
 from treadle_core.p4build import COMPILER
+from treadle_lab.sim import Network
 from treadle_lab.sim.scenario import load_scenario
 
 EXAMPLES = ROOT / "examples"
@@ -153,6 +154,14 @@ def test_a_sweep_on_several_cores_gives_what_single_runs_give(sim):
     assert runs[1] == json.loads(sim("scenario.yaml", "--json", "--set", "nic.algorithm=swift"))
     assert {row["nic.algorithm"] for row in rows_of("flows.csv")} == {"hpcc", "swift"}
     assert "max completion time" in Path("sweep.html").read_text()
+
+
+def test_a_single_run_asks_for_at_most_16_threads(sim, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Network, "use_threads", lambda _, threads: asked.append(threads))
+    for workers in 15, 17:
+        sim("scenario.yaml", "--workers", workers)
+    assert asked == [15, 16]
 
 
 def test_compare_has_a_row_for_the_scenario_and_for_each_change(sim):
