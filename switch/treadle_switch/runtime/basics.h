@@ -13,6 +13,8 @@ typedef int64_t i64;
 
 /* For helpers whose sizes and offsets are constants at every call, and fold away. */
 #define INLINE static inline __attribute__((always_inline))
+/* GCC otherwise takes code behind many conditions for cold, and does not vectorise its loops. */
+#define HOT __attribute__((hot))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define CACHE_LINE 64
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

@@ -41,7 +41,7 @@ class Translation(Generic[F]):
     @contextmanager
     def entry_point(self, signature: str, side: Side) -> Iterator[F]:
         """Open a function that the runtime calls with a context, `c`."""
-        with self.function(f"static {signature}", side) as function:
+        with self.function(f"HOT static {signature}", side) as function:
             function.line("UNUSED struct phv *restrict p = (struct phv *)c;")
             yield function
 
