@@ -19,7 +19,7 @@ class MismatchError(TreadleError):
 
     def as_seen_by(self, call: Call) -> "MismatchError":
         """Return this error, with what one rank asked for."""
-        return MismatchError(f"{self}; this rank called {call}")
+        return type(self)(f"{self}; this rank called {call}")
 
 
 class OutOfStepError(MismatchError):

@@ -16,7 +16,7 @@ import numpy as np
 from treadle_core.errors import TreadleError
 from treadle_host.aggregation import Aggregator, Compression, MismatchError
 from treadle_host.aggregation.calls import Call, LabelRange
-from treadle_host.aggregation.errors import label_mismatch_error
+from treadle_host.aggregation.errors import OutOfStepError, label_mismatch_error
 from treadle_host.aggregation.request import Request
 from treadle_host.aggregation.stopwatch import Stopwatch
 from treadle_host.collectives.across_sites import TransfersAcrossSites
@@ -156,6 +156,8 @@ class AgreementAcrossSites(Agreement):
         ours: Array | MismatchError
         try:
             ours = yield from super()._sum(call, summands, compression, timeout_s)
+        except OutOfStepError:
+            raise  # every site has it already, and the job cannot go on
         except MismatchError as error:
             ours, path = error, "unicast"  # the paths may be what differs
         return (yield from self._transfers.add_sites(call, ours, path))

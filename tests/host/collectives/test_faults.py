@@ -23,9 +23,11 @@ from treadle_host import (
     CollectiveTimeoutError,
     Compression,
     MismatchError,
+    OutOfStepError,
     RankLostError,
     TreadleError,
 )
+from treadle_host.aggregation.calls import Call
 from treadle_lab.sim import Faults
 
 pytestmark = pytest.mark.filterwarnings("ignore:job job adds on its hosts")
@@ -231,3 +233,7 @@ def test_loss_duplication_and_reordering_change_no_byte(seed):
     expected = np.stack([*arrays, *arrays, np.bitwise_xor.reduce(arrays)])
     for result in run_programs(network, jobs, program):
         assert_same(result, expected)
+
+
+def test_a_deadlock_keeps_its_kind_when_a_rank_adds_its_own_call():
+    assert isinstance(OutOfStepError("stuck").as_seen_by(Call("barrier")), OutOfStepError)
