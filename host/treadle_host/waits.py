@@ -123,15 +123,15 @@ class Waits:
         """Any thread may, but for a pool's that has no task, and a library's daemon that has never
         made one, such as a progress bar's.
         """
+        is_silent_daemon = thread.daemon and thread not in self._program.callers
+        if is_silent_daemon and thread.name.startswith("treadle-"):
+            return False  # a look at this thread's own frames would keep the calls' arrays alive
         if not (files := _running_files(thread)):
             return True
         if len(files) == 1 and files[0].endswith(_POOL_WORKERS):
             return False
-        if not thread.daemon or thread in self._program.callers:
-            return True
         is_installed = not _LIBRARY_FOLDERS.isdisjoint(PurePath(files[0]).parts)
-        is_ours = thread.name.startswith("treadle-")
-        return not (is_ours or is_installed or files[0].endswith(_QUEUE_FEEDERS))
+        return not (is_silent_daemon and (is_installed or files[0].endswith(_QUEUE_FEEDERS)))
 
 
 def _running_files(thread: threading.Thread) -> list[str]:
